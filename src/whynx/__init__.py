@@ -1,0 +1,1 @@
+"""An ONNX runtime that tells you why."""

@@ -1,0 +1,1 @@
+"""A small vector language and its way to machine code."""

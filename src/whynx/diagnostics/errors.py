@@ -1,0 +1,60 @@
+"""Exception classes. They bear onnxruntime's names, so that existing `except` clauses keep working."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from whynx.diagnostics.record import Diagnostic
+
+
+class WhynxError(Exception):
+    """Base of every error that whynx raises. `diagnostic` holds the cause as data."""
+
+    __module__ = "whynx"
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__module__ = "whynx"  # tracebacks show the name that callers can catch
+
+    def __init__(self, diagnostic: Diagnostic) -> None:
+        super().__init__(diagnostic)
+        self.diagnostic = diagnostic
+
+
+class Fail(WhynxError):
+    """A run has no answer."""
+
+
+class InvalidArgument(WhynxError):
+    """A feed or an argument is at fault."""
+
+
+class InvalidGraph(WhynxError):
+    """The model breaks a rule of ONNX."""
+
+
+class InvalidProtobuf(WhynxError):
+    """A file holds no readable model."""
+
+
+class NoSuchFile(WhynxError):
+    """A file is not there."""
+
+
+class NotImplemented(WhynxError):
+    """The model uses an operator or an opset that whynx does not know."""
+
+
+class RuntimeException(WhynxError):
+    """A run could not go on."""
+
+
+class EngineError(WhynxError):
+    """The bug is in whynx."""
+
+
+class WhynxWarning(UserWarning):
+    """Base of every warning that whynx gives."""
+
+    __module__ = "whynx"

@@ -1,0 +1,1 @@
+"""Bytes to a graph or to feeds, and back."""

@@ -1,0 +1,1 @@
+"""Runs any graph node by node."""

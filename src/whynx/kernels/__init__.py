@@ -1,0 +1,1 @@
+"""Numerical kernels, written in the vector language."""
