@@ -1,1 +1,23 @@
-"""Bytes to a graph or to feeds, and back."""
+"""Bytes to a graph or to feeds, and back. A file's content decides its format, never its name."""
+
+from whynx.formats.atomic import write_atomically
+from whynx.formats.graphs import Irregularity
+from whynx.formats.load import Format, LoadedModel, ModelSource, load_model
+from whynx.formats.save import save_model, to_proto
+from whynx.formats.types import MapType, type_name
+from whynx.formats.weight import Weight, tensor_array
+
+__all__ = [
+    "Format",
+    "Irregularity",
+    "LoadedModel",
+    "MapType",
+    "ModelSource",
+    "Weight",
+    "load_model",
+    "save_model",
+    "tensor_array",
+    "to_proto",
+    "type_name",
+    "write_atomically",
+]

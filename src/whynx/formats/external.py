@@ -1,0 +1,99 @@
+"""Tensors that lie in files beside the model."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack
+from pathlib import Path, PureWindowsPath
+
+from whynx.diagnostics import Note, WhynxError
+from whynx.diagnostics.codes.files import FOREIGN_EXTERNAL_DATA, MISSING_EXTERNAL_DATA
+from whynx.formats.source import Source
+
+
+class ExternalFiles(ExitStack):
+    """Opens the files that a model names, and only those in its folder. One is open at a time."""
+
+    def __init__(self, model: Source, folder: Path | None) -> None:
+        super().__init__()
+        self._model = model
+        self._folder = folder
+        self._last: tuple[str, Source] | None = None
+        self.paths: dict[Path, None] = {}
+
+    def locate(self, tensor: str, location: str, offset: int, length: int) -> Source:
+        """The file that holds a tensor, once it is known to be long enough."""
+        if self._last is None or self._last[0] != location:
+            self.close()
+            self._last = location, self._open(tensor, location)
+        source = self._last[1]
+        if offset + length > source.size:
+            raise self._model.refuse(
+                MISSING_EXTERNAL_DATA,
+                f"keeps its weights in {location}, which is cut short: it has {source.size} bytes, "
+                f"but weight '{tensor}' ends at byte {offset + length}",
+                help=f"download or copy {location} again, from the same export as the model",
+                location=location,
+                tensor=tensor,
+                missing=offset + length - source.size,
+            )
+        return source
+
+    def _open(self, tensor: str, location: str) -> Source:
+        if self._folder is None:
+            raise self._model.refuse(
+                MISSING_EXTERNAL_DATA,
+                f"keeps weight '{tensor}' in the external file {location}, but has no folder to find it in",
+                help="load the model by its path",
+                location=location,
+                tensor=tensor,
+            )
+        path = self._confine(self._folder, tensor, location)
+        if not os.path.isfile(path):
+            raise self._missing(tensor, location, path, "does not exist")
+        try:
+            file = self.enter_context(path.open("rb"))
+        except OSError as error:
+            raise self._missing(tensor, location, path, f"cannot be read ({error.strerror})") from None
+        self.paths[path] = None
+        return Source.of_file(file, location, path)
+
+    def _missing(self, tensor: str, location: str, path: Path, problem: str) -> WhynxError:
+        return self._model.refuse(
+            MISSING_EXTERNAL_DATA,
+            f"keeps its weights in the external file {location}, which {problem}",
+            Note("needed by", f"weight '{tensor}'"),
+            Note("looked at", str(path)),
+            help=f"put {location} beside the model: an export with external data is more than one file",
+            location=location,
+            tensor=tensor,
+        )
+
+    def _confine(self, folder: Path, tensor: str, location: str) -> Path:
+        written = PureWindowsPath(location)  # reads both kinds of separator
+        if "\0" not in location and written.parts and not written.anchor:
+            path = folder.absolute().joinpath(*written.parts)
+            real = Path(os.path.realpath(path))
+            if real.is_relative_to(os.path.realpath(folder)):
+                return path
+            if ".." not in written.parts and _is_hub_blob(real, folder):
+                return path
+        raise self._model.refuse(
+            FOREIGN_EXTERNAL_DATA,
+            f"takes weight '{tensor}' from {location!r}, which is not a file in the model's folder",
+            Note("why", "a model that could name any file could read your other files"),
+            help="copy the data beside the model (a link that leads elsewhere will not do), "
+            "and name it by a relative path",
+            location=location,
+            tensor=tensor,
+        )
+
+
+def _is_hub_blob(real: Path, folder: Path) -> bool:
+    """In the Hugging Face cache, each file of REPO/snapshots/REVISION is a link into REPO/blobs."""
+    return any(
+        above.name == "snapshots"
+        and above.parent.name.startswith(("models--", "datasets--", "spaces--"))
+        and real.parent == above.parent / "blobs"
+        for above in Path(os.path.realpath(folder)).parents
+    )

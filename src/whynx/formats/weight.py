@@ -1,0 +1,127 @@
+"""The one handle through which a model's tensors are read."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import DTypeLike, NDArray
+from onnx_ir._core import TensorBase
+
+Array = NDArray[Any]
+
+ALIGNMENT = 64
+OWN_PAGES_FROM = 1 << 17
+
+
+def allocate(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """An aligned array of zeros. A large one has pages of its own, which the system gets back with it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < OWN_PAGES_FROM:
+        spare = np.zeros(size + ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, spare.data, -spare.ctypes.data % ALIGNMENT)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(f"no room for {size} bytes") from error
+    if sys.platform == "linux":
+        with suppress(OSError):  # a kernel may be built without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, dtype, pages)
+
+
+def as_text(array: Array) -> Array:
+    """Strings in any of numpy's forms as an object array of `str`. Bytes that are not UTF-8 survive."""
+    items = array.ravel().tolist()
+    texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in items]
+    return np.array(texts, object).reshape(array.shape)
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class Weight(TensorBase):
+    """A constant tensor. `Weight(array)` wraps the array without a copy.
+
+    The engine packs a weight into its own layout and then calls `release`, so the data is in memory once
+    and every graph that holds this handle can still read it.
+    """
+
+    def __new__(cls, array: Array, name: str | None = None) -> Weight:
+        return super().__new__(_TextWeight if array.dtype.kind in "OSUT" else cls)
+
+    def __init__(self, array: Array, name: str | None = None) -> None:
+        TensorBase.__init__(self, name)
+        array = as_text(array) if isinstance(self, _TextWeight) else np.asarray(array)
+        self._element_type = ir.DataType.from_numpy(array.dtype)
+        self._dimensions = ir.Shape(array.shape, frozen=True)
+        self._content: Array | Callable[[], Array] = _read_only(array)
+
+    def numpy(self) -> Array:
+        """The values, read-only: one element an item for the sub-byte types, `str` objects for strings."""
+        content = self._content
+        return content if isinstance(content, np.ndarray) else _read_only(content())
+
+    def release(self, unpack: Callable[[], Array]) -> None:
+        """Drop the stored array. From now on `unpack` rebuilds it, exactly, for each reader."""
+        self._content = unpack
+
+    @property
+    def released(self) -> bool:
+        return not isinstance(self._content, np.ndarray)
+
+    @property
+    def dtype(self) -> ir.DataType:
+        return self._element_type
+
+    @property
+    def shape(self) -> ir.Shape:
+        return self._dimensions
+
+    @property
+    def raw(self) -> Array:
+        return self.numpy()
+
+    def tobytes(self) -> bytes:
+        return ir.Tensor(self.numpy(), self.dtype).tobytes()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weight, (self.numpy(), self.name)
+
+    def __repr__(self) -> str:
+        return f"Weight<{self.dtype},{self.shape}>(name={self.name!r})"
+
+
+class _TextWeight(Weight, ir.StringTensor):
+    """onnx_ir writes strings only from a StringTensor."""
+
+    def string_data(self) -> list[bytes]:
+        return [text.encode(errors="surrogateescape") for text in self.numpy().flat]
+
+
+def tensor_array(tensor: ir.TensorProtocol) -> Array:
+    """The values of any onnx_ir tensor, as `Weight.numpy` gives them."""
+    if isinstance(tensor, Weight):
+        return tensor.numpy()
+    if isinstance(tensor, ir.StringTensor):  # its own numpy() drops trailing NULs
+        return _read_only(as_text(np.array(list(tensor.string_data()), object)).reshape(tensor.shape.numpy()))
+    array = tensor.numpy()
+    return _read_only(as_text(array) if tensor.dtype == ir.DataType.STRING else array)
