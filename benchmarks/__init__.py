@@ -1,0 +1,1 @@
+"""Real models, and the driver that times whynx beside its peers on them. Run `python -m benchmarks`."""

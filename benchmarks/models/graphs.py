@@ -1,0 +1,83 @@
+"""A small way to write ONNX graphs, and the synthetic models written with it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.models.case import Array, Feeds
+
+Operand = str | Array | np.generic | int | float | list[int]
+
+
+class Graph:
+    """Nodes in order. An operand that is not a value's name becomes an initializer."""
+
+    def __init__(self, serial: Iterator[int] | None = None) -> None:
+        self._serial = serial or count()
+        self._nodes: list[onnx.NodeProto] = []
+        self._weights: list[TensorProto] = []
+
+    def nested(self) -> "Graph":
+        """A subgraph, whose names do not clash with this graph's."""
+        return Graph(self._serial)
+
+    def __call__(self, operator: str, *operands: Operand, to_name: str = "", **attributes: Any) -> str:
+        return self.several(operator, *operands, outputs=[to_name], **attributes)[0]
+
+    def several(
+        self, operator: str, *operands: Operand, outputs: Sequence[str], **attributes: Any
+    ) -> list[str]:
+        """Add a node. An output named "" gets a fresh name."""
+        name = f"{operator}_{next(self._serial)}"
+        results = [output or f"{name}:{index}" for index, output in enumerate(outputs)]
+        inputs = [self.value(operand) for operand in operands]
+        self._nodes.append(helper.make_node(operator, inputs, results, name, **attributes))
+        return results
+
+    def value(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        array = np.asarray(operand)
+        name = f"constant_{next(self._serial)}"
+        self._weights.append(
+            numpy_helper.from_array(array.astype(np.float32) if array.dtype == np.float64 else array, name)
+        )
+        return name
+
+    def finish(
+        self, name: str, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
+    ) -> onnx.GraphProto:
+        return helper.make_graph(self._nodes, name, inputs, outputs, self._weights)
+
+
+def tensor(name: str, *shape: int | str, of: int = TensorProto.FLOAT) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, of, shape)
+
+
+def as_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+WIDTH = 16
+
+
+def write_layers(path: Path, nodes: int) -> None:
+    """A chain of small dense layers, cut off after `nodes` nodes."""
+    random = np.random.default_rng(0)
+    graph, value = Graph(), "x"
+    for index in range(nodes):
+        operator = ("MatMul", "Add", "Tanh")[index % 3]
+        shapes = {"MatMul": [(WIDTH, WIDTH)], "Add": [(WIDTH,)], "Tanh": []}[operator]
+        weights = [random.normal(0, 0.2, shape) for shape in shapes]
+        value = graph(operator, value, *weights, to_name="y" if index == nodes - 1 else "")
+    layers = graph.finish("layers", [tensor("x", "batch", WIDTH)], [tensor("y", "batch", WIDTH)])
+    onnx.save(as_model(layers, opset=17), path)
+
+
+def layer_feeds() -> Feeds:
+    return {"x": np.random.default_rng(1).standard_normal((1, WIDTH), np.float32)}
