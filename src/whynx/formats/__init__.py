@@ -1,8 +1,12 @@
 """Bytes to a graph or to feeds, and back. A file's content decides its format, never its name."""
 
+from whynx.formats.arrays import write_arrays
 from whynx.formats.atomic import write_atomically
+from whynx.formats.feeds import read_feeds
 from whynx.formats.graphs import Irregularity
-from whynx.formats.load import Format, LoadedModel, ModelSource, load_model
+from whynx.formats.identify import Format
+from whynx.formats.literals import typed_value
+from whynx.formats.load import LoadedModel, ModelSource, load_model
 from whynx.formats.save import save_model, to_proto
 from whynx.formats.types import MapType, type_name
 from whynx.formats.weight import Weight, tensor_array
@@ -15,9 +19,12 @@ __all__ = [
     "ModelSource",
     "Weight",
     "load_model",
+    "read_feeds",
     "save_model",
     "tensor_array",
     "to_proto",
     "type_name",
+    "typed_value",
+    "write_arrays",
     "write_atomically",
 ]

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path, PureWindowsPath
 
 from whynx.diagnostics import Note, WhynxError
 from whynx.diagnostics.codes.files import FOREIGN_EXTERNAL_DATA, MISSING_EXTERNAL_DATA
+from whynx.formats.hub import HubFile
 from whynx.formats.source import Source
 
 
 class ExternalFiles(ExitStack):
     """Opens the files that a model names, and only those in its folder. One is open at a time."""
 
-    def __init__(self, model: Source, folder: Path | None) -> None:
+    def __init__(
+        self, model: Source, folder: Path | None, in_memory: Mapping[str, bytes], remote: HubFile | None
+    ) -> None:
         super().__init__()
+        self._in_memory = in_memory
+        self._remote = remote
         self._model = model
         self._folder = folder
         self._last: tuple[str, Source] | None = None
@@ -27,6 +33,14 @@ class ExternalFiles(ExitStack):
             self.close()
             self._last = location, self._open(tensor, location)
         source = self._last[1]
+        if source.size < 200 and source.read(0, 16) == b"version https://":
+            raise self._model.refuse(
+                MISSING_EXTERNAL_DATA,
+                f"keeps its weights in {location}, which is a Git LFS pointer in their place",
+                help="fetch the file that it stands for: git lfs install && git lfs pull",
+                location=location,
+                tensor=tensor,
+            )
         if offset + length > source.size:
             raise self._model.refuse(
                 MISSING_EXTERNAL_DATA,
@@ -40,6 +54,8 @@ class ExternalFiles(ExitStack):
         return source
 
     def _open(self, tensor: str, location: str) -> Source:
+        if location in self._in_memory:
+            return Source.of_bytes(self._in_memory[location], location)
         if self._folder is None:
             raise self._model.refuse(
                 MISSING_EXTERNAL_DATA,
@@ -49,6 +65,8 @@ class ExternalFiles(ExitStack):
                 tensor=tensor,
             )
         path = self._confine(self._folder, tensor, location)
+        if self._remote and not os.path.isfile(path):
+            path = self._remote.download(beside=location)
         if not os.path.isfile(path):
             raise self._missing(tensor, location, path, "does not exist")
         try:

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import dataclasses
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 import onnx
 import onnx_ir as ir
 
 from whynx.diagnostics import Diagnostic
-from whynx.diagnostics.codes.files import UNREADABLE_FILE
+from whynx.diagnostics.codes.files import DAMAGED_MODEL, FILE_TOO_LARGE, NOT_A_MODEL, UNREADABLE_FILE
+from whynx.formats import hub
+from whynx.formats.archive import read_mlnet
 from whynx.formats.external import ExternalFiles
 from whynx.formats.graphs import Irregularity, build_model
+from whynx.formats.identify import Format, identify
+from whynx.formats.naming import check_name
+from whynx.formats.ort import read_ort
 from whynx.formats.protobuf import read_protobuf
-from whynx.formats.source import Source
+from whynx.formats.source import FETCH_AGAIN, Source, open_source
 from whynx.formats.tensors import TensorReader
+from whynx.formats.textual import read_text
+from whynx.formats.weight import Array
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | onnx.ModelProto
-Format = Literal["onnx", "text", "textproto", "json", "ort", "mlnet"]
 
 
 @dataclass(frozen=True)
@@ -34,27 +42,84 @@ class LoadedModel:
     external_files: tuple[Path, ...] = ()
 
 
-def load_model(source: ModelSource) -> LoadedModel:
-    """Read a model and all its weights. Nothing refers to `source` afterwards."""
-    with _opened(source) as opened:
-        proto = source if isinstance(source, onnx.ModelProto) else read_protobuf(opened)
-        with ExternalFiles(opened, opened.path and opened.path.parent) as external:
-            model, irregularities = build_model(proto, TensorReader(opened, external))
-    return LoadedModel(model, opened.path, "onnx", (), irregularities, tuple(external.paths))
+def load_model(
+    source: ModelSource,
+    *,
+    data_folder: str | os.PathLike[str] | None = None,
+    data_files: Mapping[str, bytes] | None = None,
+    data_tensors: Mapping[str, Array] | None = None,
+) -> LoadedModel:
+    """Read a model and all its weights. Nothing refers to `source` afterwards.
+
+    External data comes from the model's own folder. The keywords offer it from elsewhere: another folder,
+    the content of files by their location, or arrays by their tensor's name.
+    """
+    remote = hub.HubFile.parse(source) if isinstance(source, str) and source.startswith(hub.SCHEME) else None
+    with _opened(remote or source) as outer:
+        found: Format = "onnx" if isinstance(source, onnx.ModelProto) else identify(outer)
+        warnings = [check_name(outer.path, found)] if outer.path else []
+        inner, form = outer, found
+        if found == "mlnet":
+            inner, warning = read_mlnet(outer)
+            form = identify(inner)
+            warnings.append(warning)
+        folder = Path(data_folder) if data_folder else outer.path and outer.path.parent
+        with ExternalFiles(inner, folder, data_files or {}, remote) as external:
+            try:
+                proto = source if isinstance(source, onnx.ModelProto) else _parse(inner, form)
+                _require_whole(inner, proto)
+                model, irregularities = build_model(proto, TensorReader(inner, external, data_tensors or {}))
+            except (ValueError, RecursionError) as error:
+                raise inner.refuse(
+                    DAMAGED_MODEL, f"is damaged: {str(error)[:300]}", help=FETCH_AGAIN
+                ) from None
+            except MemoryError:
+                raise inner.refuse(FILE_TOO_LARGE, "does not fit in the memory that is free") from None
+    if form == "ort":  # it keeps nodes in the order in which the optimiser made them
+        irregularities = tuple(item for item in irregularities if item.kind != "unsorted")
+    return LoadedModel(
+        model, outer.path, found, tuple(filter(None, warnings)), irregularities, tuple(external.paths)
+    )
+
+
+def _parse(source: Source, form: Format) -> onnx.ModelProto:
+    if form == "ort":
+        return read_ort(source)
+    return read_protobuf(source) if form in ("onnx", "mlnet") else read_text(source, form)
+
+
+def _require_whole(source: Source, proto: onnx.ModelProto) -> None:
+    if not proto.HasField("graph"):
+        raise source.refuse(NOT_A_MODEL, "holds no ONNX graph", help=FETCH_AGAIN)
+    if not proto.opset_import and proto.ir_version not in (1, 2):
+        raise source.refuse(
+            DAMAGED_MODEL,
+            "has a graph but no opset, which says what its operators mean",
+            help="opsets come last in a file, so it may be cut short; otherwise set the model's opset_import",
+        )
 
 
 @contextmanager
-def _opened(source: ModelSource) -> Iterator[Source]:
+def _opened(source: ModelSource | hub.HubFile) -> Iterator[Source]:
     if isinstance(source, onnx.ModelProto):
         yield Source.of_bytes(b"", "the model")
     elif isinstance(source, bytes | bytearray | memoryview):
         yield Source.of_bytes(bytes(source), "the model")
+    elif isinstance(source, hub.HubFile):
+        with open_source(source.download()) as opened:
+            yield dataclasses.replace(opened, label=source.address)
     elif isinstance(source, str | os.PathLike):
-        try:
-            with open(source, "rb") as file:
-                yield Source.of_file(file, os.fspath(source), Path(source))
-        except OSError as error:
-            headline = f"{os.fspath(source)} cannot be read: {(error.strerror or str(error)).lower()}"
-            raise Diagnostic(UNREADABLE_FILE, headline).error() from None
+        with open_source(source) as opened:
+            yield opened
+    elif isinstance(source, io.TextIOBase):
+        raise Diagnostic(
+            UNREADABLE_FILE, "the model's file is open in text mode", help=('open it with mode "rb"',)
+        ).error()
+    elif hasattr(source, "read"):
+        name = getattr(source, "name", None)
+        path = Path(name) if isinstance(name, str) and os.path.isfile(name) else None
+        yield Source.of_file(source, str(path or "the model"), path)
     else:
-        yield Source.of_file(source, "the model", None)
+        raise TypeError(
+            f"a model is a path, bytes, a binary file or a ModelProto, not {type(source).__name__}"
+        )

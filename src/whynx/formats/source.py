@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import difflib
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from whynx.diagnostics import Code, Diagnostic, Note, WhynxError
+from whynx.diagnostics.codes.files import UNREADABLE_FILE
 from whynx.formats.weight import Array
+
+FETCH_AGAIN = "download or copy the file again, and compare its size with the original's"
 
 
 @dataclass(frozen=True)
@@ -48,3 +54,34 @@ class Source:
         return Diagnostic(
             code, f"{self.label} {finding}", notes, (help,) if help else (), {"file": self.label, **facts}
         ).error()
+
+
+@contextmanager
+def open_source(path: str | os.PathLike[str]) -> Iterator[Source]:
+    """Open a file. Whatever the system has against reading it, now or later, becomes a diagnostic."""
+    label = os.fspath(path)
+    try:
+        if "\0" in label:
+            raise FileNotFoundError
+        with open(path, "rb") as file:
+            yield Source.of_file(file, label, Path(path))
+    except OSError as error:
+        problem, advice = _why_unreadable(label, error)
+        raise Source.of_bytes(b"", label[:500]).refuse(UNREADABLE_FILE, problem, help=advice) from None
+
+
+def _why_unreadable(label: str, error: OSError) -> tuple[str, str | None]:
+    path = Path(label)
+    if os.path.isdir(label):
+        models = sorted([*path.glob("*.onnx"), *path.glob("*.ort"), *path.glob("*/*.onnx")])
+        return "is a folder, not a file", f"did you mean {models[0]}?" if models else None
+    if not isinstance(error, FileNotFoundError):
+        return f"cannot be read: {(error.strerror or str(error)).lower()}", None
+    if os.path.islink(label):
+        return f"is a link to {os.readlink(label)}, which does not exist", None
+    if label.startswith(("http://", "https://")):
+        return "is a web address, not a file", "download it first, or write hf://OWNER/REPO/FILE"
+    with suppress(OSError, ValueError):
+        for name in difflib.get_close_matches(path.name, os.listdir(path.parent), 1, 0.75):
+            return "does not exist", f"did you mean {path.with_name(name)}?"
+    return "does not exist", None if path.is_absolute() else f"the path starts from {Path.cwd()}"

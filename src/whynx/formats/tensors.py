@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -24,7 +25,8 @@ MAX_EXPANSION = 1 << 31
 class TensorReader:
     """Reads the tensors of one model, from the protobuf, the model's file or the files beside it."""
 
-    def __init__(self, source: Source, external: ExternalFiles) -> None:
+    def __init__(self, source: Source, external: ExternalFiles, offered: Mapping[str, Array]) -> None:
+        self._offered = offered
         self._source = source
         self._external = external
         self._allowance = MAX_EXPANSION + source.size
@@ -38,6 +40,14 @@ class TensorReader:
     def array(self, proto: onnx.TensorProto) -> Array:
         dtype = self._element_type(proto)
         shape = self._shape(proto, tuple(proto.dims))
+        if proto.data_location == onnx.TensorProto.EXTERNAL and proto.name in self._offered:
+            offer = self._offered[proto.name]
+            if (offer.dtype, offer.shape) != (dtype.numpy(), shape):
+                raise self._bad(
+                    proto,
+                    f"is {dtype.numpy()}{list(shape)}, but was given as {offer.dtype}{list(offer.shape)}",
+                )
+            return offer.copy()
         if dtype == ir.DataType.STRING:
             self._require(proto, math.prod(shape), len(proto.string_data), "strings")
             return as_text(np.array(list(proto.string_data), object)).reshape(shape)

@@ -37,11 +37,15 @@ def read_type(proto: onnx.TypeProto) -> tuple[ir.TypeProtocol | None, ir.Shape |
             tensor = getattr(proto, kind)
             shape = None
             if tensor.HasField("shape"):
-                shape = ir.Shape([_dimension(dim) for dim in tensor.shape.dim], frozen=True)
+                shape = ir.Shape(
+                    [_dimension(dim) for dim in tensor.shape.dim],
+                    denotations=[text(dim.denotation) or None for dim in tensor.shape.dim],
+                    frozen=True,
+                )
             if not tensor.elem_type:
                 return None, shape
             make = ir.TensorType if kind == "tensor_type" else ir.SparseTensorType
-            return make(ir.DataType(tensor.elem_type), denotation=proto.denotation or None), shape
+            return make(ir.DataType(tensor.elem_type), denotation=text(proto.denotation) or None), shape
         case "sequence_type" | "optional_type" as kind:
             element, shape = read_type(getattr(proto, kind).elem_type)
             if element is None:

@@ -67,6 +67,10 @@ def fields(source: Source, start: int, end: int) -> Iterator[Field]:
         start += used + length
 
 
+def span_entry(field: str, start: int, end: int) -> onnx.StringStringEntryProto:
+    return onnx.StringStringEntryProto(key=SPAN_KEY, value=f"{field} {start} {end - start}")
+
+
 def skeleton(source: Source) -> bytes:
     """The model's protobuf, with each large tensor's data replaced by a note of where it lies."""
     return _strip(source, "model", 0, source.size, 0)
@@ -92,8 +96,7 @@ def _strip(source: Source, kind: str, start: int, end: int, depth: int) -> bytes
             elif cut:
                 raise Broken(item.header, item.end)
             elif kind == "tensor" and item.number in _BULK:
-                span = f"{_BULK[item.number]} {item.start} {item.end - item.start}"
-                entry = onnx.StringStringEntryProto(key=SPAN_KEY, value=span)
+                entry = span_entry(_BULK[item.number], item.start, item.end)
                 replacement = onnx.TensorProto(external_data=[entry]).SerializeToString()
             else:
                 continue

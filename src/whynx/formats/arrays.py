@@ -1,0 +1,113 @@
+"""numpy's files and safetensors, with each declared size checked against the file."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import os
+import tokenize
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from whynx.formats.archive import open_archive
+from whynx.formats.atomic import write_atomically
+from whynx.formats.pickles import read_pickle
+from whynx.formats.source import Source
+from whynx.formats.weight import Array
+
+_SAFETENSORS_TYPES: dict[str, Any] = {
+    "BOOL": np.bool_,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "C64": np.complex64,
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def read_npy(data: bytes) -> Any:
+    stream = io.BytesIO(data)
+    old = np.lib.format.read_magic(stream) == (1, 0)
+    try:
+        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = header(stream)
+    except (SyntaxError, tokenize.TokenError):
+        raise ValueError("its header does not parse") from None
+    if dtype.hasobject:
+        return read_pickle(stream.read())
+    return _array(memoryview(data)[stream.tell() :], dtype, shape[::-1] if fortran else shape, fortran)
+
+
+def read_npz(source: Source) -> dict[str, Any]:
+    with open_archive(source) as archive:
+        if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
+            raise ValueError(f"it is a zip archive with {others[0]!r} in it, not one from numpy.savez")
+        return {name.removesuffix(".npy"): read_npy(archive.read(name)) for name in archive.namelist()}
+
+
+def read_safetensors(data: bytes) -> dict[str, Array]:
+    start = 8 + int.from_bytes(data[:8], "little")
+    if start > len(data):
+        raise ValueError(f"it is cut short: its header ends at byte {start} of {len(data)}")
+    arrays = {}
+    taken = 0
+    for name, entry in json.loads(data[8:start]).items():
+        match entry:
+            case _ if name == "__metadata__":
+                pass
+            case {"dtype": str(kind), "shape": list(shape), "data_offsets": [int(first), int(last)]} if (
+                kind in _SAFETENSORS_TYPES and 0 <= first <= last
+            ):
+                taken += last - first
+                if start + taken > len(data):
+                    raise ValueError(f"it is cut short: it ends after {len(data)} bytes, inside '{name}'")
+                held = memoryview(data)[start + first : start + last]
+                arrays[name] = _array(held, np.dtype(_SAFETENSORS_TYPES[kind]), tuple(shape))
+            case _:
+                raise ValueError(f"the entry for '{name}' lacks a known dtype, a shape or its offsets")
+    return arrays
+
+
+def _array(data: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...], transposed: bool = False) -> Array:
+    if not all(isinstance(size, int) and size >= 0 for size in shape):
+        raise ValueError(f"it gives {list(shape)} as a shape")
+    needed = math.prod(shape) * dtype.itemsize
+    if needed > len(data):
+        raise ValueError(
+            f"it is cut short: {dtype}{list(shape)} needs {needed} bytes, and it holds {len(data)}"
+        )
+    array = np.frombuffer(data[:needed], dtype).reshape(shape)
+    return np.array(array.T if transposed else array, dtype.newbyteorder("="), order="C")
+
+
+def write_arrays(path: str | os.PathLike[str], values: Mapping[str, Any]) -> None:
+    """Write an `.npz` file that loads without pickle.
+
+    A sequence is stored as `name[0]`, `name[1]` and so on, and a map as `name.keys` and `name.values`.
+    """
+    with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, value in values.items():
+            for key, array in _flatten(name, value):
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
+                    np.lib.format.write_array(entry, array, allow_pickle=False)
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _flatten(f"{name}[{index}]", item)
+    elif isinstance(value, dict):
+        yield f"{name}.keys", np.array(list(value))
+        yield f"{name}.values", np.array(list(value.values()))
+    elif value is not None:
+        array = np.asarray(value)
+        if array.dtype.type.__module__ == "ml_dtypes":  # numpy has no name for these, so they go as raw items
+            array = array.view(f"V{array.itemsize}")
+        yield name, array.astype(str) if array.dtype == object else array

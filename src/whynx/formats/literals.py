@@ -1,0 +1,87 @@
+"""Feeds that carry no element type: JSON, and Python's lists and numbers. The model's input gives it."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.formats.types import MapType
+from whynx.formats.weight import Array, as_text
+
+# Strings are matched first, so that what looks like a comment inside one stays.
+_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//.*+|/\*(?s:.*?)(?:\*/|\Z)')
+_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[\]}])')
+
+
+def read_json(data: bytes) -> Any:
+    """JSON in any Unicode encoding, with comments and trailing commas allowed."""
+    try:
+        content = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
+    for extra in (_COMMENT, _LAST_COMMA):  # blanked, so that errors keep their line and column
+        content = extra.sub(lambda match: match[1] or re.sub(".", " ", match[0]), content)
+    return json.loads(content, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = {}
+    for key, value in pairs:
+        if key in result:
+            raise ValueError(f"it gives '{key}' twice")
+        result[key] = value
+    return result
+
+
+def typed_value(name: str, literal: Any, declared: ir.TypeProtocol | None) -> Any:
+    """A literal as a value of the declared type. Arrays stay as they are; a lossy conversion is a ValueError."""
+    match declared:
+        case ir.OptionalType():
+            return None if literal is None else typed_value(name, literal, declared.elem_type)
+        case ir.SequenceType() if isinstance(literal, list | tuple):
+            return [typed_value(f"{name}[{at}]", item, declared.elem_type) for at, item in enumerate(literal)]
+        case MapType() if isinstance(literal, dict):
+            convert = str if declared.key == ir.DataType.STRING else int
+            return {convert(key): value for key, value in literal.items()}
+        case _ if isinstance(literal, np.ndarray):
+            return literal
+        case ir.TensorType():
+            return _tensor(name, literal, declared.dtype)
+    return literal if declared else np.asarray(literal)
+
+
+def _tensor(name: str, literal: Any, element: ir.DataType) -> Array:
+    if isinstance(literal, dict):
+        raise ValueError(f"{name} is a mapping, but the model takes a tensor: give nested lists")
+    try:
+        found = np.array(literal, object if element == ir.DataType.STRING else None)
+    except ValueError:
+        raise ValueError(f"the rows of {name} differ in length") from None
+    wanted = element.name.lower()
+    if element == ir.DataType.STRING:
+        found = as_text(found)
+        _require(name, found, [isinstance(item, str) for item in found.flat], wanted)
+        return found
+    if found.dtype.kind in "OSU":
+        items = np.array(literal, object)
+        _require(name, items, [isinstance(item, int | float | np.number) for item in items.flat], wanted)
+        found = items.astype(np.float64)
+    with np.errstate(all="ignore"):
+        array: Array = found.astype(element.numpy())
+        if element.is_integer() or element == ir.DataType.BOOL:
+            _require(name, found, array == found, wanted)
+        elif found.dtype.kind != "c":
+            _require(name, found, np.isfinite(array) | ~np.isfinite(found), wanted)
+    return array
+
+
+def _require(name: str, items: Array, fits: Any, wanted: str) -> None:
+    if not np.all(fits):
+        first = int(np.argmin(fits))
+        position = [int(index) for index in np.unravel_index(first, items.shape)]
+        shown = repr(items.item(first))[:60]
+        raise ValueError(f"{name}{position or ''} is {shown}, which is no {wanted}")
