@@ -3,6 +3,7 @@
 from benchmarks.models.case import Case, Model, Recipe, Role
 
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+BERT_REPOSITORY = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SMOLLM_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WHISPER_REPOSITORY = "openai/whisper-tiny"
 PIPER_REPOSITORY = "rhasspy/piper-voices"
@@ -20,12 +21,57 @@ def _sentences(batch: int, length: int) -> Recipe:
     return Recipe("text.sentences", batch=batch, length=length)
 
 
+def layers(nodes: int) -> Model:
+    return Model(f"layers-{nodes}", Recipe("graphs.write_layers", nodes=nodes))
+
+
+def _prompt_and_decode(model: Model, role: Role) -> list[Case]:
+    return [
+        Case(f"{model.name}-prompt", model, Recipe("decoding.prompt", model=model, length=128), role),
+        Case(f"{model.name}-decode", model, Recipe("decoding.next_token", model=model, cached=128), role),
+    ]
+
+
+def _both_exporters(family: str, feeds: Recipe, function: str, **options: object) -> list[Case]:
+    exporters = {f"{family}-torchscript": False, f"{family}-dynamo": True}
+    return [
+        Case(name, Model(name, Recipe(function, dynamo=dynamo, **options)), feeds, Role.EXTRA)
+        for name, dynamo in exporters.items()
+    ]
+
+
 MINILM = _downloaded("minilm", MINILM_REPOSITORY, "onnx/model.onnx")
 MINILM_INT8 = _downloaded("minilm-int8", MINILM_REPOSITORY, "onnx/model_quantized.onnx")
 RESNET = Model("resnet50", Recipe("vision.classifier", repository="microsoft/resnet-50"))
 VIT = Model("vit-base", Recipe("vision.classifier", repository="google/vit-base-patch16-224"))
 DLRM = Model("dlrm", Recipe("dlrm.write"))
 SSD = Model("ssd-mobilenet", Recipe("ssd.write"))
+SMOLLM = Model("smollm", Recipe("language.smollm"))
+SMOLLM_FUSED = Model(
+    "smollm-fused", Recipe("optimised.fuse", source=SMOLLM, family="gpt2", heads=9, hidden=576)
+)
+SMOLLM_4BIT = Model("smollm-4bit", Recipe("optimised.to_four_bits", source=SMOLLM_FUSED))
+SMOLLM_GQA = Model(
+    "smollm-gqa", Recipe("optimised.generative", repository=SMOLLM_REPOSITORY, precision="fp32")
+)
+SMOLLM_GQA_4BIT = Model(
+    "smollm-gqa-4bit", Recipe("optimised.generative", repository=SMOLLM_REPOSITORY, precision="int4")
+)
+PIPER = _downloaded("piper", PIPER_REPOSITORY, PIPER_FILE)
+WHISPER_ENCODER = Model("whisper-encoder", Recipe("whisper.encoder"))
+WHISPER_DECODER = Model("whisper-decoder", Recipe("whisper.decoder"))
+SILERO = Model(
+    "silero-vad",
+    Recipe("published.from_package", package="silero-vad", file="silero_vad/data/silero_vad.onnx"),
+)
+SMALL_ENCODER = Model("small-encoder", Recipe("graphs.write_small_encoder"))
+FOREST = Model("forest", Recipe("trees.forest"))
+TEXT_PIPELINE = Model("text-pipeline", Recipe("trees.text_pipeline"))
+LIGHTGBM = Model("lightgbm", Recipe("trees.lightgbm_classifier"))
+XGBOOST = Model("xgboost", Recipe("trees.xgboost_regressor"))
+MINILM_FUSED = Model(
+    "minilm-fused", Recipe("optimised.fuse", source=MINILM, family="bert", heads=12, hidden=384)
+)
 
 _PIXELS = Recipe("images.pixel_values")
 
@@ -34,11 +80,29 @@ _CASES = [
     Case("minilm-1x128", MINILM, _sentences(1, 128)),
     Case("minilm-8x128", MINILM, _sentences(8, 128)),
     Case("minilm-int8", MINILM_INT8, _sentences(1, 128), tolerance=INT8_TOLERANCE),
+    Case("vit-base", VIT, _PIXELS),
     Case("resnet50", RESNET, _PIXELS),
     Case("dlrm", DLRM, Recipe("dlrm.feeds", batch=128), Role.APART),
     Case("ssd-mobilenet", SSD, Recipe("ssd.busy_image")),
     Case("ssd-mobilenet-empty", SSD, Recipe("ssd.blank_image"), Role.EXTRA),
-    Case("vit-base", VIT, _PIXELS),
+    *_prompt_and_decode(SMOLLM, Role.MEAN),
+    *_prompt_and_decode(SMOLLM_FUSED, Role.EXTRA),
+    *_prompt_and_decode(SMOLLM_4BIT, Role.MEAN),
+    *_prompt_and_decode(SMOLLM_GQA, Role.EXTRA),
+    *_prompt_and_decode(SMOLLM_GQA_4BIT, Role.EXTRA),
+    Case("piper", PIPER, Recipe("speech.phonemes")),
+    Case("whisper-encoder", WHISPER_ENCODER, Recipe("whisper.spectrogram")),
+    Case("whisper-decoder", WHISPER_DECODER, Recipe("whisper.transcript"), Role.EXTRA),
+    Case("silero-vad", SILERO, Recipe("speech.voice_chunk")),
+    Case("three-nodes", layers(3), Recipe("graphs.layer_feeds")),
+    Case("forest-1", FOREST, Recipe("trees.rows", count=1), Role.APART),
+    Case("forest-10000", FOREST, Recipe("trees.rows", count=10_000), Role.APART),
+    Case("text-pipeline", TEXT_PIPELINE, Recipe("trees.remarks", count=64), Role.EXTRA),
+    Case("lightgbm", LIGHTGBM, Recipe("trees.rows", count=1_000, missing=0.02), Role.EXTRA),
+    Case("xgboost", XGBOOST, Recipe("trees.rows", count=1_000, missing=0.02), Role.EXTRA),
+    Case("minilm-fused", MINILM_FUSED, _sentences(8, 128), Role.EXTRA),
+    *_both_exporters("bert", _sentences(2, 128), "language.encoder", repository=BERT_REPOSITORY),
+    *_both_exporters("mobilenetv2", _PIXELS, "vision.mobilenet_v2"),
 ]
 
 CASES = {case.name: case for case in _CASES}

@@ -60,7 +60,7 @@ def tensor(name: str, *shape: int | str, of: int = TensorProto.FLOAT) -> onnx.Va
 
 
 def as_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
 
 
 WIDTH = 16
@@ -81,3 +81,30 @@ def write_layers(path: Path, nodes: int) -> None:
 
 def layer_feeds() -> Feeds:
     return {"x": np.random.default_rng(1).standard_normal((1, WIDTH), np.float32)}
+
+
+def write_small_encoder(path: Path, heads: int = 2, width: int = 64) -> None:
+    """One transformer layer without a position table, so that it takes any length."""
+    random = np.random.default_rng(0)
+    graph = Graph()
+
+    def dense(x: str, rows: int = width, columns: int = width) -> str:
+        product = graph("MatMul", x, random.normal(0, rows**-0.5, (rows, columns)))
+        return graph("Add", product, random.normal(0, 0.1, columns))
+
+    def by_head(x: str, *order: int) -> str:
+        return graph("Transpose", graph("Reshape", dense(x), [0, 0, heads, width // heads]), perm=order)
+
+    def normalised(x: str, update: str, name: str = "") -> str:
+        total = graph("Add", x, update)
+        return graph("LayerNormalization", total, np.ones(width), np.zeros(width), to_name=name)
+
+    x = graph("Gather", random.standard_normal((100, width)), "input_ids")
+    scores = graph("MatMul", by_head(x, 0, 2, 1, 3), by_head(x, 0, 2, 3, 1))
+    shares = graph("Softmax", graph("Div", scores, (width / heads) ** 0.5))
+    mixed = graph("Transpose", graph("MatMul", shares, by_head(x, 0, 2, 1, 3)), perm=[0, 2, 1, 3])
+    x = normalised(x, dense(graph("Reshape", mixed, [0, 0, width])))
+    normalised(x, dense(graph("Gelu", dense(x, columns=4 * width)), rows=4 * width), "states")
+    ids = tensor("input_ids", "batch", "sequence", of=TensorProto.INT64)
+    encoder = graph.finish("encoder", [ids], [tensor("states", "batch", "sequence", width)])
+    onnx.save(as_model(encoder, opset=20), path)

@@ -1,0 +1,57 @@
+"""Each runtime behind one interface. Nothing is imported until it is asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from benchmarks.models import Feeds
+
+Run = Callable[[Feeds], Sequence[Any]]
+
+OURS = "whynx"
+REFERENCE = "onnxruntime"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    modules: tuple[str, ...]
+    load: Callable[[Path, int], Run]  # from a model and a thread count
+
+    def import_modules(self) -> None:
+        for module in self.modules:
+            import_module(module)
+
+
+def _session(package: str, level: str, model: Path, threads: int) -> Run:
+    library = import_module(package)
+    options = library.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = getattr(library.GraphOptimizationLevel, level)
+    options.log_severity_level = 3
+    session = library.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    return partial(session.run, None)
+
+
+def _openvino(model: Path, threads: int) -> Run:
+    import openvino
+
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "KV_CACHE_PRECISION": "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+    }
+    request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
+    return lambda feeds: request.infer(feeds, share_inputs=True).to_tuple()
+
+
+RUNTIMES = {
+    OURS: Runtime(("whynx.api", "llvmlite.binding"), partial(_session, "whynx", "ORT_ENABLE_ALL")),
+    "interpreter": Runtime(("whynx.api",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
+    REFERENCE: Runtime(("onnxruntime",), partial(_session, "onnxruntime", "ORT_ENABLE_ALL")),
+    "openvino": Runtime(("openvino",), _openvino),
+}

@@ -1,0 +1,26 @@
+"""How the time to load grows with the number of nodes."""
+
+from benchmarks.child import empty_code_cache
+from benchmarks.first_run import first_run
+from benchmarks.models import CASES
+from benchmarks.models.catalogue import layers
+from benchmarks.report import Table, duration
+from benchmarks.runtimes import OURS, REFERENCE
+from benchmarks.sections import Settings
+
+SIZES = (5_000, 50_000)
+WARM_UP_SIZE = 50
+
+
+def measure(settings: Settings) -> list[Table]:
+    table = Table(
+        "Load and first run of large graphs", ["runtime", *(f"{n:,} nodes" for n in SIZES), "growth"]
+    )
+    feeds = CASES["three-nodes"].feeds_path()
+    with empty_code_cache():
+        first_run(OURS, layers(WARM_UP_SIZE).path(), feeds, threads=1)  # so that no size pays for compiling
+        for runtime in (REFERENCE, OURS):
+            small, large = (first_run(runtime, layers(n).path(), feeds, threads=1).seconds for n in SIZES)
+            table.rows.append([runtime, duration(small), duration(large), f"{large / small:.1f}×"])
+            table.records.append({"runtime": runtime, "nodes": SIZES, "seconds": [small, large]})
+    return [table]
