@@ -1,0 +1,47 @@
+"""The `@kernel` decorator."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from whynx.codegen.loader import load
+from whynx.codegen.pool import entry_point, thread_context
+from whynx.codegen.routines import Routine, Source
+from whynx.codegen.targets import target
+
+
+class Specialised(Routine):
+    """A kernel for one target and one choice of compile-time parameters."""
+
+    def __call__(self, *arguments: Any, threads: int = 1) -> int:
+        """Run it from Python, with arrays or addresses for its pointers, and give its status."""
+        words = [word.encode(argument) for word, argument in self.signature.flatten(arguments)]
+        context = thread_context(threads)
+        return self._entry_point(context.address, (ctypes.c_int64 * len(words))(*words))
+
+    @cached_property
+    def _entry_point(self) -> Callable[[int, object], int]:
+        return entry_point(*load([self]))
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._source = Source(function)
+        self.__doc__ = function.__doc__
+
+    def specialise(self, **static: Any) -> Specialised:
+        """Fix the keyword-only parameters, for the current target. Nothing is traced or compiled yet."""
+        return Specialised(self._source, static, target())
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Make a function in the vector language into a kernel.
+
+    Keyword-only parameters are fixed at compile time, and are told apart by their repr. Positional ones
+    arrive as 64-bit words. Annotate each as `Int`, `Float`, `Double`, `Pointer` (to bytes), `Floats`,
+    `Int32s`, `Ints`, a NamedTuple of these, or a tuple of them with a `Length`.
+    """
+    return Kernel(function)

@@ -1,0 +1,219 @@
+"""Typed pointers, and memory that lives as long as a function."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from whynx.codegen import targets
+from whynx.codegen.control import Variable, loop, otherwise, when
+from whynx.codegen.emitter import current
+from whynx.codegen.halves import narrow, widen
+from whynx.codegen.scalars import Scalar, address, bf16, boolean, f16, i32, i64, u8, u16
+from whynx.codegen.values import (
+    Index,
+    Operand,
+    Value,
+    as_value,
+    call_symbol,
+    constant,
+    instruction,
+    ir_type,
+    mangled,
+    select,
+)
+from whynx.codegen.vectors import first_lanes, zeros
+
+CACHE_LINE = 64
+
+
+class Pointer:
+    """The address of elements of one type. Offsets count elements, and nothing needs to be aligned.
+
+    float16 and bfloat16 elements load as float32, and round when stored.
+    """
+
+    __slots__ = ("raw", "scalar")
+
+    def __init__(self, raw: Value, scalar: Scalar) -> None:
+        self.raw = raw
+        self.scalar = scalar
+
+    def __repr__(self) -> str:
+        return f"<pointer to {self.scalar}>"
+
+    @staticmethod
+    def at(word: Value, scalar: Scalar = u8) -> Pointer:
+        """The pointer whose address an int64 holds."""
+        return Pointer(instruction(f"inttoptr {word.typed} to ptr", address), scalar)
+
+    @property
+    def address(self) -> Value:
+        return instruction(f"ptrtoint {self.raw.typed} to i64", i64)
+
+    def of(self, scalar: Scalar) -> Pointer:
+        """The same address, as a pointer to another type."""
+        return Pointer(self.raw, scalar)
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        return Pointer(self._offset(as_value(offset)), self.scalar)
+
+    def __sub__(self, offset: Index) -> Pointer:
+        return self + -offset
+
+    def __getitem__(self, offset: Index) -> Value:
+        return self.load(offset, lanes=1)
+
+    def __setitem__(self, offset: Index, item: Operand) -> None:
+        self.store(offset, as_value(item, self.scalar.computed_as))
+
+    def load(
+        self,
+        offset: Index = 0,
+        *,
+        lanes: int | None = None,
+        count: Index | None = None,
+        mask: Value | None = None,
+        fill: Operand | None = None,
+    ) -> Value:
+        """A vector: a whole register, unless told how many lanes.
+
+        Only the first `count` lanes (any integer will do), or those in `mask`, touch memory.
+        The others hold `fill`, or zero.
+        """
+        lanes = lanes or (targets.lanes(self.scalar) if mask is None else mask.lanes)
+        source = (self + offset).of(self._stored)
+        if count is None and mask is None:
+            return self._decoded(source._read(lanes))
+        mask = first_lanes(as_value(0) if count is None else count, lanes) if mask is None else mask
+        if count is not None and not source._has_masked_moves():
+            bits = source._read_first(count, lanes)
+        else:
+            name = f"llvm.masked.load.{mangled(source.scalar, lanes)}.p0"
+            bits = call_symbol(name, source.scalar, lanes, source.raw, mask, zeros(source.scalar, lanes))
+        return self._decoded(bits) if fill is None else select(mask, self._decoded(bits), fill)
+
+    def store(
+        self, offset: Index, value: Value, *, count: Index | None = None, mask: Value | None = None
+    ) -> None:
+        """Write every lane, or the first `count`, or those in `mask`."""
+        destination = (self + offset).of(self._stored)
+        bits = self._encoded(as_value(value, self.scalar.computed_as))
+        if count is not None and not destination._has_masked_moves():
+            destination._write_first(count, bits)
+            return
+        mask = mask if count is None else first_lanes(count, bits.lanes)
+        if mask is None:
+            destination._write(bits)
+        else:
+            name = f"llvm.masked.store.{mangled(bits.scalar, bits.lanes)}.p0"
+            call_symbol(name, None, 1, bits, destination.raw, mask)
+
+    def gather(self, offsets: Value, *, mask: Value | None = None) -> Value:
+        """The elements at a vector of offsets. Lanes outside the mask are zero and touch no memory."""
+        lanes, stored = offsets.lanes, self._stored
+        mask = constant(True, boolean, lanes) if mask is None else mask
+        name = f"llvm.masked.gather.{mangled(stored, lanes)}.{mangled(address, lanes)}"
+        return self._decoded(
+            call_symbol(name, stored, lanes, self._offset(offsets), mask, zeros(stored, lanes))
+        )
+
+    def prefetch(self, offset: Index = 0, *, level: Literal[1, 2, 3] = 1, write: bool = False) -> None:
+        """Ask for a line to be brought into that level of cache. Any address is safe."""
+        hints = (constant(hint, i32) for hint in (write, 4 - level, 1))
+        call_symbol("llvm.prefetch.p0", None, 1, (self + offset).raw, *hints)
+
+    def atomic_load(self, offset: Index = 0) -> Value:
+        place = (self + offset).raw.typed
+        return instruction(
+            f"load atomic {self.scalar.ir}, {place} seq_cst, align {self.scalar.size}", self.scalar
+        )
+
+    def atomic_update(self, offset: Index, how: Literal["xchg", "add", "max", "or"], operand: Index) -> Value:
+        """Change an integer, and give what it was."""
+        place, value = (self + offset).raw.typed, as_value(operand, self.scalar)
+        return value.like(f"atomicrmw {how} {place}, {value.typed} seq_cst")
+
+    def compare_and_swap(self, offset: Index, expected: Index, new: Index) -> Value:
+        """Store `new` if the integer is `expected`, and say whether it was."""
+        old, value = as_value(expected, self.scalar), as_value(new, self.scalar)
+        pair = current().assign(
+            f"cmpxchg {(self + offset).raw.typed}, {old.typed}, {value.typed} seq_cst seq_cst"
+        )
+        return instruction(f"extractvalue {{{value.ir}, i1}} {pair}, 1", boolean)
+
+    @property
+    def _stored(self) -> Scalar:
+        return u8 if self.scalar == boolean else u16 if self.scalar in (f16, bf16) else self.scalar
+
+    def _decoded(self, bits: Value) -> Value:
+        return widen(bits, self.scalar) if self.scalar in (f16, bf16) else bits.to(self.scalar)
+
+    def _encoded(self, value: Value) -> Value:
+        return narrow(value, self.scalar) if self.scalar in (f16, bf16) else value.to(self._stored)
+
+    def _offset(self, offset: Value) -> Value:
+        if not offset.scalar.is_integer:
+            raise TypeError(f"an offset is an integer, not {offset.scalar}")
+        offset = offset if offset.scalar == i32 else offset.to(i64)
+        text = f"getelementptr {self._stored.ir}, {self.raw.typed}, {offset.typed}"
+        return instruction(text, address, offset.lanes)
+
+    def _read(self, lanes: int) -> Value:
+        return instruction(
+            f"load {ir_type(self.scalar, lanes)}, {self.raw.typed}, align 1", self.scalar, lanes
+        )
+
+    def _write(self, bits: Value) -> None:
+        current().emit(f"store {bits.typed}, {self.raw.typed}, align 1")
+
+    def _has_masked_moves(self) -> bool:
+        target = targets.target()
+        return target.has("avx512bw") or (target.has("avx2") and self.scalar.size >= 4)
+
+    # Where the target has no masked move, LLVM would branch on every lane. A loop is far less code.
+
+    def _read_first(self, count: Index, lanes: int) -> Value:
+        result = Variable(zeros(self.scalar, lanes))
+        with when(as_value(count) >= lanes):
+            result.value = self._read(lanes)
+        with otherwise():
+            staged = local(self.scalar, lanes)
+            staged._write(result.value)
+            for lane in loop(count):
+                staged[lane] = self[lane]
+            result.value = staged._read(lanes)
+        return result.value
+
+    def _write_first(self, count: Index, bits: Value) -> None:
+        with when(as_value(count) >= bits.lanes):
+            self._write(bits)
+        with otherwise():
+            staged = local(self.scalar, bits.lanes)
+            staged._write(bits)
+            for lane in loop(count):
+                self[lane] = staged[lane]
+
+
+def select_pointer(condition: Value | bool, if_true: Pointer, if_false: Pointer) -> Pointer:
+    return Pointer(select(condition, if_true.raw, if_false.raw), if_true.scalar)
+
+
+def local(scalar: Scalar, count: int) -> Pointer:
+    """A small array on the machine stack. Past a few kilobytes, use `scratch`."""
+    function = current()
+    slot = function.allocate(f"[{max(1, count * scalar.size)} x i8]", CACHE_LINE)
+    return Pointer(Value(slot, address, 1, function), scalar)
+
+
+def scratch(scalar: Scalar, count: int) -> Pointer:
+    """An aligned array of this thread's, until the kernel, task or subroutine that asked for it ends.
+
+    A kernel's tasks share what it took before its parallel loop. A thread has `SCRATCH_BYTES` in all.
+    """
+    function = current()
+    start = Pointer(Value("%scratch", address, 1, function), u8)
+    place = start._offset(as_value(function.scratch_bytes))
+    function.scratch_bytes += -(-count * scalar.size // CACHE_LINE) * CACHE_LINE
+    return Pointer(place, scalar)

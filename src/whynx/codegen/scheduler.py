@@ -1,0 +1,171 @@
+"""The generated half of the thread pool: how a caller shares tasks out, and how a worker waits for them.
+
+A caller splits its tasks into one range for each *seat*, keeps the first, and posts the others to idle
+workers' mailboxes. Whoever finishes a range helps with the next. In the end the caller takes back any
+seat that nobody sat in, so it waits only for tasks that are running, and a busy pool only slows it.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from whynx.codegen.control import Variable, break_if, fail_if, loop, otherwise, return_if, when, while_loop
+from whynx.codegen.emitter import current
+from whynx.codegen.imports import clock, pause
+from whynx.codegen.memory import Pointer
+from whynx.codegen.routines import call_address, stacked
+from whynx.codegen.scalars import address, i32, i64
+from whynx.codegen.signatures import Int, Ints
+from whynx.codegen.subroutines import subroutine
+from whynx.codegen.values import Index, Value, as_value, call_symbol, constant
+from whynx.codegen.vectors import smaller
+
+MAX_THREADS = 256
+RECORD_WORDS = 16  # two cache lines, since cores fetch them in pairs
+_SPIN_NANOSECONDS = 500_000
+_NAP_MICROSECONDS = 50
+_TAKEN = 1  # the low bit of a mailbox
+
+
+class ContextField(IntEnum):
+    """A thread's own record. Its seats follow it."""
+
+    SCRATCH_TOP = 0
+    SCRATCH_LIMIT = 1
+    THREADS = 2
+    POOL = 3
+
+
+class PoolField(IntEnum):
+    """The pool's record. Its workers' follow it."""
+
+    WORKERS = 0
+    NEVER_RELEASED = 1  # a lock to nap on
+
+
+class WorkerField(IntEnum):
+    MAILBOX = 0  # 0, or the address of a seat
+    ASLEEP = 1
+    LOCK = 2
+
+
+class _Seat(IntEnum):
+    NEXT = 0
+    STOP = 1
+    NUMBER = 2
+    SEATS = 3
+    TASK = 4
+    CLOSURE = 5
+    STATUS = 6
+    WORKER = 7
+
+
+def own_context() -> Pointer:
+    return Pointer(Value("%context", address, 1, current()), i64)
+
+
+def _record(header: Pointer, number: Index) -> Pointer:
+    return header + (number + 1) * RECORD_WORDS
+
+
+def _acquire(lock: Value, microseconds: int) -> None:
+    call_symbol(
+        "PyThread_acquire_lock_timed", i32, 1, Pointer.at(lock).raw, as_value(microseconds), constant(0, i32)
+    )
+
+
+def dispatch(task: Int, closure: Int, count: Int, wanted_threads: Int) -> None:
+    """Run `task(closure, i)` for each i below count."""
+    context = own_context()
+    threads = context[ContextField.THREADS]
+    seats = smaller(smaller(threads, wanted_threads), count)
+    with when(seats <= 1):
+        for index in loop(count):
+            status = call_address(task, stacked([closure, index]))
+            fail_if(status != 0, status)
+        return_if(True)
+
+    for number in loop(seats):
+        seat = _record(context, number)
+        first, stop = count * number // seats, count * (number + 1) // seats
+        for field, word in zip(_Seat, (first, stop, number, seats, task, closure, as_value(0))):
+            seat[field] = word
+    pool = Pointer.at(context[ContextField.POOL], i64)
+    posted = _post_seats(pool, seats)
+    context[ContextField.THREADS] = 1  # a parallel loop inside a task runs inline
+    _work(_record(context, 0))
+    context[ContextField.THREADS] = threads
+
+    worst = Variable(_record(context, 0)[_Seat.STATUS])
+    for number in loop(1, posted):
+        seat = _record(context, number)
+        _take_back(pool, seat)
+        with when(worst.value == 0):
+            worst.value = seat[_Seat.STATUS]
+    fail_if(worst.value != 0, worst.value)
+
+
+def _post_seats(pool: Pointer, seats: Value) -> Value:
+    """Offer seats to idle workers, and give the number of the first seat left over."""
+    number = Variable(1)
+    for candidate in loop(pool.atomic_load(PoolField.WORKERS)):
+        worker, seat = _record(pool, candidate), _record(own_context(), number.value)
+        seat[_Seat.WORKER] = worker.address
+        with when(worker.compare_and_swap(WorkerField.MAILBOX, 0, seat.address)):
+            with when(worker.compare_and_swap(WorkerField.ASLEEP, 1, 0)):
+                call_symbol("PyThread_release_lock", None, 1, Pointer.at(worker[WorkerField.LOCK]).raw)
+            number.value += 1
+        break_if(number.value == seats)
+    return number.value
+
+
+def _take_back(pool: Pointer, seat: Pointer) -> None:
+    worker = Pointer.at(seat[_Seat.WORKER], i64)
+    with when(~worker.compare_and_swap(WorkerField.MAILBOX, seat.address, 0)):
+        patience = clock() + _SPIN_NANOSECONDS
+        with while_loop(lambda: worker.atomic_load(WorkerField.MAILBOX) == seat.address + _TAKEN):
+            with when(clock() < patience):
+                pause()
+            with otherwise():  # the worker may be waiting for this very core
+                _acquire(pool[PoolField.NEVER_RELEASED], _NAP_MICROSECONDS)
+
+
+@subroutine
+def _work(seat: Pointer) -> None:
+    """Run this seat's tasks, then what is left of the others'."""
+    number, seats = seat[_Seat.NUMBER], seat[_Seat.SEATS]
+    for distance in loop(seats):
+        other = seat + ((number + distance) % seats - number) * RECORD_WORDS
+        with while_loop(lambda: other.atomic_load(_Seat.NEXT) < other[_Seat.STOP]):  # noqa: B023
+            index = other.atomic_update(_Seat.NEXT, "add", 1)
+            break_if(index >= other[_Seat.STOP])
+            status = call_address(seat[_Seat.TASK], stacked([seat[_Seat.CLOSURE], index]))
+            with when(status != 0):
+                seat[_Seat.STATUS] = status
+
+
+def serve(worker: Ints) -> None:
+    """A worker's whole life: spin for a while after each job, then sleep until a caller posts another."""
+    bedtime = Variable(0)
+    with while_loop():
+        mail = worker.atomic_load(WorkerField.MAILBOX)
+        with when(mail != 0):
+            with when(worker.compare_and_swap(WorkerField.MAILBOX, mail, mail + _TAKEN)):
+                _work(Pointer.at(mail, i64))
+                worker.atomic_update(WorkerField.MAILBOX, "xchg", 0)
+            bedtime.value = clock() + _SPIN_NANOSECONDS
+        with otherwise():
+            pause()
+            with when(clock() > bedtime.value):
+                _sleep(worker)
+                bedtime.value = clock() + _SPIN_NANOSECONDS
+
+
+def _sleep(worker: Pointer) -> None:
+    """Whoever clears ASLEEP decides: a caller releases the lock, and the worker itself stays awake."""
+    worker.atomic_update(WorkerField.ASLEEP, "xchg", 1)
+    sleeps = Variable(True)
+    with when(worker.atomic_load(WorkerField.MAILBOX) != 0):
+        sleeps.value = ~worker.compare_and_swap(WorkerField.ASLEEP, 1, 0)
+    with when(sleeps.value):
+        _acquire(worker[WorkerField.LOCK], -1)
