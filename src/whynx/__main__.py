@@ -1,0 +1,3 @@
+from whynx.cli import main
+
+main(prog_name="whynx")

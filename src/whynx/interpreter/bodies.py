@@ -1,0 +1,135 @@
+"""A graph made ready to run: each node with its operator, or with the function that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx_ir as ir
+
+from whynx.diagnostics.faults import Fault, LimitExceeded, Unforeseen
+from whynx.ops.base import Operator
+from whynx.ops.registry import instantiate
+
+NESTING_LIMIT = 64
+
+
+def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and attribute.value is not None:
+            yield attribute.value
+
+
+def reads_of(node: ir.Node) -> Iterator[ir.Value]:
+    """A node's inputs, and all that its subgraphs read, outer values among them."""
+    yield from (value for value in node.inputs if value is not None)
+    for graph in subgraphs_of(node):
+        yield from graph.outputs
+        for inner in graph:
+            yield from reads_of(inner)
+
+
+def needed_nodes(graph: ir.Graph, outputs: Iterable[ir.Value]) -> list[ir.Node]:
+    """The nodes that `outputs` depend on, in the graph's order."""
+    needed: set[ir.Node] = set()
+    pending = list(outputs)
+    while pending:
+        node = pending.pop().producer()
+        if node is not None and node.graph is graph and node not in needed:
+            needed.add(node)
+            pending.extend(reads_of(node))
+    return [node for node in graph if node in needed]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Step:
+    """`action` is a fault where the node cannot run at all."""
+
+    node: ir.Node
+    inputs: tuple[ir.Value | None, ...]
+    outputs: tuple[ir.Value, ...]
+    action: Operator | Body | Fault
+
+
+class Body:
+    """A graph with its opsets and, inside a function, the attributes that the call gave."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        graph: ir.Graph | None = None,
+        opsets: Mapping[str, int] | None = None,
+        attributes: Mapping[str, ir.Attr] | None = None,
+        depth: int = 0,
+    ) -> None:
+        self.model = model
+        self.graph = model.graph if graph is None else graph
+        self.opsets = model.opset_imports if opsets is None else opsets
+        self.attributes = attributes or {}
+        self.depth = depth
+        self._steps: dict[ir.Node, Step] = {}
+        self._subgraphs: dict[ir.Graph, Body] = {}
+
+    def subgraph(self, graph: ir.Graph) -> Body:
+        if graph not in self._subgraphs:
+            self._subgraphs[graph] = self._nested(graph, self.opsets, self.attributes)
+        return self._subgraphs[graph]
+
+    def step(self, node: ir.Node) -> Step:
+        if node not in self._steps:
+            action: Operator | Body | Fault
+            try:
+                action = self._action(node)
+            except Fault as fault:
+                action = fault
+            except Exception as error:
+                action = Unforeseen(error)
+            self._steps[node] = Step(node, tuple(node.inputs), tuple(node.outputs), action)
+        return self._steps[node]
+
+    def forget(self, node: ir.Node) -> None:
+        """For a rewrite that has changed `node`."""
+        self._steps.pop(node, None)
+
+    def opset_of(self, node: ir.Node) -> int | None:
+        return node.version or self.opsets.get(node.domain, self.opsets.get(node.domain or "ai.onnx"))
+
+    def attributes_of(self, node: ir.Node) -> list[ir.Attr]:
+        """The node's attributes, with references resolved. One that the call left out is left out."""
+        resolved = []
+        for attribute in node.attributes.values():
+            if attribute.ref_attr_name is None:
+                resolved.append(attribute)
+            elif (given := self.attributes.get(attribute.ref_attr_name)) is not None:
+                resolved.append(ir.Attr(attribute.name, given.type, given.value))
+        return resolved
+
+    def schedule(self, outputs: Iterable[ir.Value]) -> list[tuple[Step, list[ir.Value]]]:
+        """The steps that `outputs` need, each with the values that nothing reads after it."""
+        live = set(outputs)
+        schedule = []
+        for node in reversed(needed_nodes(self.graph, live)):
+            last_uses = [
+                value for value in dict.fromkeys((*node.outputs, *reads_of(node))) if value not in live
+            ]
+            live.update(last_uses)
+            schedule.append((self.step(node), last_uses))
+        return schedule[::-1]
+
+    @cached_property
+    def whole_schedule(self) -> list[tuple[Step, list[ir.Value]]]:
+        return self.schedule(self.graph.outputs)
+
+    def _action(self, node: ir.Node) -> Operator | Body:
+        function = self.model.functions.get(node.op_identifier())
+        if function is None:
+            return instantiate(node, self.opset_of(node), self.attributes_of(node))
+        defaults = {name: item for name, item in function.attributes.items() if item.value is not None}
+        given = {attribute.name: attribute for attribute in self.attributes_of(node)}
+        return self._nested(function.graph, {**self.opsets, **function.opset_imports}, defaults | given)
+
+    def _nested(self, graph: ir.Graph, opsets: Mapping[str, int], attributes: Mapping[str, ir.Attr]) -> Body:
+        if self.depth >= NESTING_LIMIT:
+            raise LimitExceeded("nesting", self.depth + 1, NESTING_LIMIT)
+        return Body(self.model, graph, opsets, attributes, self.depth + 1)

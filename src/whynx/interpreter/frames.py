@@ -1,0 +1,187 @@
+"""Runs a graph node by node."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.diagnostics.errors import WhynxError
+from whynx.diagnostics.faults import Fault, MissingValue, OutOfMemory, Stopped, Unforeseen
+from whynx.interpreter.bodies import Body, Step
+from whynx.interpreter.inference import Scope
+from whynx.interpreter.provenance import sources_of
+from whynx.shapes import Info
+
+# Sees each finished node with its operands and results, and may return other results to use instead.
+Observer = Callable[["Frame", Step, Sequence[Any], Sequence[Any]], Sequence[Any] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """The settings of one run. Two runs with equal `seed` and `number` make the same random draws."""
+
+    seed: int = 0
+    number: int = 0
+    should_stop: Callable[[], bool] | None = None
+    observer: Observer | None = None
+    keep_history: bool = False  # frames then keep all their values and their children, for tracing
+
+
+class Site(NamedTuple):
+    """Where a run met a fault."""
+
+    frame: Frame
+    step: Step
+    operands: Sequence[Any]
+
+
+class Frame:
+    """One pass through one graph: the main graph, a branch, an iteration or a function call."""
+
+    __slots__ = ("body", "caller", "children", "iterations", "parent", "run", "values")
+
+    def __init__(
+        self,
+        body: Body,
+        run: Run,
+        values: dict[ir.Value, Any],
+        parent: Frame | None = None,
+        caller: Step | None = None,
+        iterations: tuple[int, ...] = (),
+    ) -> None:
+        self.body, self.run, self.values = body, run, values
+        self.parent, self.caller = parent, caller
+        self.iterations = iterations  # of the loops around it, outermost first
+        self.children: dict[ir.Node, list[Frame]] = {}
+
+    def outwards(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent
+
+    def lookup(self, value: ir.Value | None) -> Any:
+        if value is None:
+            return None
+        frame: Frame | None = self
+        while frame is not None:
+            if value in frame.values:
+                return frame.values[value]
+            frame = frame.parent
+        if value.const_value is None:
+            raise MissingValue(value.name or "")
+        return value.const_value.numpy()
+
+    def execute(self, schedule: Iterable[tuple[Step, Sequence[ir.Value]]]) -> None:
+        values, keep = self.values, self.run.keep_history
+        for step, last_uses in schedule:
+            values.update(zip(step.outputs, self.apply(step)))
+            if not keep:
+                for value in last_uses:
+                    values.pop(value, None)
+
+    def apply(self, step: Step) -> Sequence[Any]:
+        """One node's results. A fault leaves with its site."""
+        run, action = self.run, step.action
+        if run.should_stop is not None and run.should_stop():
+            raise Stopped
+        operands: Sequence[Any] = ()
+        results: Sequence[Any]
+        try:
+            operands = [self.lookup(value) for value in step.inputs]
+            if isinstance(action, Body):
+                results = self.enter(step, action, [*operands, *[None] * len(action.graph.inputs)])
+            elif isinstance(action, Fault):
+                action.site = None  # the same fault serves every run
+                raise action
+            else:
+                action.shape(*operands)
+                if action.uses_context:
+                    outcome = action.run(*operands, context=_Context(self, step))
+                else:
+                    outcome = action.run(*operands)
+                results = [
+                    np.asarray(result) if isinstance(result, np.generic) else result
+                    for result in (outcome if isinstance(outcome, tuple) else (outcome,))
+                ]
+        except Fault as fault:
+            fault.site = fault.site or Site(self, step, operands)
+            raise
+        except (Stopped, WhynxError):
+            raise
+        except Exception as error:
+            wrapped = OutOfMemory() if isinstance(error, MemoryError) else Unforeseen(error)
+            wrapped.site = Site(self, step, operands)
+            raise wrapped from error
+        if run.observer is not None:
+            return run.observer(self, step, operands, results) or results
+        return results
+
+    def enter(
+        self, caller: Step, body: Body, arguments: Sequence[Any], iteration: int | None = None
+    ) -> list[Any]:
+        if self.run.should_stop is not None and self.run.should_stop():
+            raise Stopped  # a loop's body may have no node
+        iterations = self.iterations if iteration is None else (*self.iterations, iteration)
+        child = Frame(body, self.run, dict(zip(body.graph.inputs, arguments)), self, caller, iterations)
+        if self.run.keep_history:
+            self.children.setdefault(caller.node, []).append(child)
+        child.execute(body.whole_schedule)
+        return [child.lookup(value) for value in body.graph.outputs]
+
+
+class _Context(NamedTuple):
+    frame: Frame
+    step: Step
+
+    def run(self, graph: ir.Graph, arguments: Sequence[Any], iteration: int | None = None) -> list[Any]:
+        return self.frame.enter(self.step, self.frame.body.subgraph(graph), arguments, iteration)
+
+    def describe(self, graph: ir.Graph, arguments: Sequence[Info]) -> list[Info]:
+        scope = Scope(self.frame.body.subgraph(graph), outer=lambda value: Info.of(self.frame.lookup(value)))
+        return scope.analyse(dict(zip(graph.inputs, arguments)))
+
+    def random(self, seed: float | None = None) -> np.random.Generator:
+        # The node is known by the calls that lead to it, which inlining remembers: a replay draws the same.
+        calls = [
+            f.caller.node for f in self.frame.outwards() if f.caller and isinstance(f.caller.action, Body)
+        ]
+        path = (*reversed(calls), *sources_of(self.step.node)[0])
+        name = "/".join(value.name or "" for node in path for value in node.outputs)
+        run = self.frame.run
+        key = (
+            [run.seed % 2**64, zlib.crc32(name.encode())]
+            if seed is None
+            else [zlib.crc32(repr(seed).encode())]
+        )
+        return np.random.default_rng([*key, run.number, *self.frame.iterations])
+
+
+class Interpreter:
+    """The definition of what a model computes. It raises `Fault`s, each with a `Site`."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.body = Body(model)
+        graph = model.graph
+        produced = (value for node in graph for value in node.outputs)
+        self.values = {v.name: v for v in (*graph.initializers.values(), *graph.inputs, *produced) if v.name}
+        self._schedules: dict[tuple[ir.Value, ...], list[tuple[Step, list[ir.Value]]]] = {}
+
+    def run(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None, run: Run | None = None
+    ) -> list[Any]:
+        """Results may share memory with feeds, weights and each other."""
+        wanted = tuple(
+            self.body.graph.outputs if outputs is None else (self.values[name] for name in outputs)
+        )
+        if wanted not in self._schedules:
+            self._schedules[wanted] = self.body.schedule(wanted)
+        frame = Frame(self.body, run or Run(), {self.values[name]: value for name, value in feeds.items()})
+        with np.errstate(all="ignore"):
+            frame.execute(self._schedules[wanted])
+        return [frame.lookup(value) for value in wanted]

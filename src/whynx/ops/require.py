@@ -1,0 +1,138 @@
+"""Preconditions that operators share. On numbers they raise a fault; on symbols they become guards."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from whynx.diagnostics.faults import (
+    Axis,
+    BadAttribute,
+    BadAxis,
+    BadRank,
+    Entry,
+    OutOfRange,
+    Setting,
+    Size,
+    SizeMismatch,
+    size_of,
+)
+from whynx.shapes import (
+    Array,
+    Dim,
+    Shape,
+    Shaped,
+    assume_at_least,
+    assume_equal,
+    broadcast_dims,
+    integers,
+    simplify,
+)
+
+
+def entries(operand: Shaped) -> list[Entry]:
+    """The integers in an operand, each knowing where it stands."""
+    return [Entry(operand, index, size) for index, size in enumerate(integers(operand))]
+
+
+def require_equal(first: Size, second: Size) -> Dim:
+    if not assume_equal(size_of(first), size_of(second)):
+        raise SizeMismatch(first, "equal", second)
+    return simplify(size_of(first))
+
+
+def require_at_least(first: Size, second: Size) -> None:
+    if not assume_at_least(size_of(first), size_of(second)):
+        raise SizeMismatch(first, "at least", second)
+
+
+def require_at_most(first: Size, second: Size) -> None:
+    if not assume_at_least(size_of(second), size_of(first)):
+        raise SizeMismatch(first, "at most", second)
+
+
+def require_multiple(first: Size, second: Size) -> Dim:
+    """Returns the quotient."""
+    whole, part = size_of(first), size_of(second)
+    if not (assume_at_least(part, 1) and assume_equal(whole % part, 0)):
+        raise SizeMismatch(first, "multiple of", second)
+    return whole // part
+
+
+def require_rank(operand: Shaped, least: int, most: int | None = -1, like: Shaped | None = None) -> None:
+    """Exactly `least` axes; or up to `most`, where None means any number."""
+    most = least if most == -1 else most
+    if operand.ndim < least or (most is not None and operand.ndim > most):
+        raise BadRank(operand, least, most, like)
+
+
+def require_shape(operand: Shaped, *sizes: Size) -> None:
+    require_rank(operand, len(sizes))
+    for axis, size in enumerate(sizes):
+        require_equal(Axis(operand, axis), size)
+
+
+def require_axis(axis: int | Setting | Entry, of: Shaped, rank: int | None = None) -> int:
+    """The axis counted from the front. A plain number is the attribute `axis`."""
+    source = Setting("axis", axis) if isinstance(axis, int) else axis
+    number, rank = int(source.size), of.ndim if rank is None else rank
+    if not -rank <= number < rank:
+        raise BadAxis(source, of, rank)
+    return number % rank
+
+
+def require_axes(axes: Shaped | tuple[int, ...], of: Shaped, rank: int | None = None) -> tuple[int, ...]:
+    """Distinct axes, from an operand or from the attribute `axes`."""
+    found: list[int] = []
+    for source in [Setting("axes", axis) for axis in axes] if isinstance(axes, tuple) else entries(axes):
+        axis = require_axis(source, of, rank)
+        if axis in found:
+            raise BadAxis(source, of, of.ndim if rank is None else rank, repeated=True)
+        found.append(axis)
+    return tuple(found)
+
+
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise BadAttribute(name, value, f"one of {', '.join(map(repr, choices))}")
+
+
+def require_indices(indices: Array, into: Size, *, negative: bool = True) -> None:
+    """Every index selects from `into`; a negative one counts from the end."""
+    size = int(size_of(into))
+    low = -size if negative else 0
+    if indices.size and (indices.min() < low or indices.max() >= size):
+        raise OutOfRange(indices, (indices < low) | (indices >= size), low, size - 1, into)
+
+
+def broadcast(*operands: Shaped, keep: int = 0) -> Shape:
+    """The shape that operands broadcast to, leaving out the last `keep` axes of each."""
+    first = operands[0].shape
+    if not keep and all(operand.shape == first for operand in operands[1:]):
+        return first
+    dims: list[Dim] = []
+    for axis in range(-max(operand.ndim for operand in operands), -keep):
+        size: Dim = 1
+        setter = operands[0]
+        for operand in operands:
+            if operand.ndim >= -axis and operand.shape[axis] != 1:
+                merged = broadcast_dims(size, operand.shape[axis])
+                if merged is None:
+                    raise SizeMismatch(Axis(setter, axis), "broadcast", Axis(operand, axis))
+                size, setter = merged, operand
+        dims.append(size)
+    return tuple(dims)
+
+
+def require_broadcast_to(operand: Shaped, *sizes: Size) -> None:
+    """One-way broadcasting: `operand` stretches to `sizes`, and never they to it."""
+    require_rank(operand, 0, len(sizes))
+    for axis in range(-operand.ndim, 0):
+        target = size_of(sizes[axis])
+        merged = broadcast_dims(target, operand.shape[axis])
+        if merged is None or not assume_equal(merged, target):
+            raise SizeMismatch(Axis(operand, axis), "broadcast", sizes[axis])
+
+
+def axes_of(operand: Shaped) -> list[Axis]:
+    return [Axis(operand, axis) for axis in range(operand.ndim)]

@@ -1,0 +1,365 @@
+"""Dimensions: integers, or integer polynomials over symbols and a few opaque functions.
+
+Expressions are kept in one normal form, so `==` tells whether two are *the same expression*. An ordering
+(`<`, `>=`) answers only where the symbols' bounds prove it, and raises `Undecidable` otherwise.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NoReturn, TypeAlias
+from weakref import WeakValueDictionary
+
+Bound: TypeAlias = int | float  # the floats are the two infinities
+LARGEST_SIZE = 2**31 - 1  # exporters write this, or more, for "to the end"
+
+_serials = itertools.count()
+
+
+class Undecidable(Exception):
+    """The answer depends on something that only a run will tell."""
+
+
+def next_serial() -> int:
+    """A number above that of every symbol made so far."""
+    return next(_serials)
+
+
+class Symbol:
+    """An integer known only at run time. `Assumptions` narrows its bounds and sets its alias."""
+
+    __slots__ = ("alias", "example", "from_input", "high", "low", "name", "serial")
+
+    def __init__(self, name: str, low: Bound, high: Bound, from_input: bool, example: int | None) -> None:
+        self.name, self.low, self.high = name, low, high
+        self.from_input, self.example = from_input, example
+        self.alias: Dim | None = None
+        self.serial = next_serial()
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset((self,))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Function:
+    """What no polynomial can say. Equal functions are one object."""
+
+    __slots__ = ("__weakref__", "arguments", "kind", "serial", "symbols")
+
+    def __init__(self, kind: FunctionKind, arguments: tuple[Dim, ...]) -> None:
+        self.kind, self.arguments = kind, arguments
+        self.symbols: frozenset[Symbol] = frozenset().union(*map(symbols_of, arguments))
+        self.serial = next_serial()
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(map(str, self.arguments))})"
+
+
+FunctionKind: TypeAlias = Literal["floordiv", "min", "max", "select"]
+Atom: TypeAlias = Symbol | Function
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = Mapping[Monomial, int]
+
+
+class Expr:
+    """A dimension that is no plain integer: a sum of products of atoms."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, where the expression is nothing more."""
+        if len(self.terms) != 1:
+            return None
+        ((monomial, factor),) = self.terms.items()
+        return monomial[0] if factor == 1 and len(monomial) == 1 else None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        terms = dict(self.terms)
+        for monomial, factor in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return _from_terms(terms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        terms: dict[Monomial, int] = {}
+        for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
+            monomial = tuple(sorted(left + right, key=lambda atom: atom.serial)) if right else left
+            terms[monomial] = terms.get(monomial, 0) + a * b
+        return _from_terms(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __ge__(self, other: Dim) -> bool:
+        low, high = bounds(self - other)
+        if low < 0 <= high:
+            raise Undecidable(f"{self} >= {other}")
+        return low >= 0
+
+    def __gt__(self, other: Dim) -> bool:
+        return self >= other + 1
+
+    def __lt__(self, other: Dim) -> bool:
+        return not self >= other
+
+    def __le__(self, other: Dim) -> bool:
+        return not self > other
+
+    def __bool__(self) -> bool:
+        return self > 0 or self < 0
+
+    def __index__(self) -> NoReturn:
+        raise Undecidable(f"the value of {self}")
+
+    def __repr__(self) -> str:
+        parts = []
+        for monomial, factor in sorted(self.terms.items(), key=lambda term: (not term[0], term[1] < 0)):
+            factors = [*([abs(factor)] if abs(factor) != 1 or not monomial else []), *monomial]
+            parts.append(("- " if factor < 0 else "+ ") + "*".join(map(str, factors)))
+        return " ".join(parts).removeprefix("+ ")
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+_functions: WeakValueDictionary[tuple[FunctionKind, tuple[Dim, ...]], Function] = WeakValueDictionary()
+
+
+def symbol(
+    name: str, low: Bound = 0, high: Bound = math.inf, *, from_input: bool = False, example: int | None = None
+) -> Expr:
+    return Expr({(Symbol(name, low, high, from_input, example),): 1})
+
+
+def unknown_size() -> Expr:
+    """A size that depends on data, such as the length of NonZero's result."""
+    return symbol("?", 0, LARGEST_SIZE)
+
+
+def terms_of(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Expr) else {(): int(dim)}
+
+
+def symbols_of(dim: Dim) -> frozenset[Symbol]:
+    if not isinstance(dim, Expr):
+        return frozenset()
+    return frozenset().union(*(atom.symbols for monomial in dim.terms for atom in monomial))
+
+
+def _from_terms(terms: Terms) -> Dim:
+    kept = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Expr(kept) if any(kept) else kept.get((), 0)
+
+
+def _apply(kind: FunctionKind, *arguments: Dim) -> Expr:
+    function = _functions.get((kind, arguments))
+    if function is None:
+        function = _functions[kind, arguments] = Function(kind, arguments)
+    return Expr({(function,): 1})
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    """For a positive `b`."""
+    return (a + b - 1) // b
+
+
+def at_least(a: Dim, b: Dim) -> bool:
+    """Whether `a >= b` is certain."""
+    return bounds(a - b)[0] >= 0
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    return b if low >= 0 else a if high <= 0 else _apply("min", *sorted((a, b), key=hash))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    low, high = bounds(a - b)
+    return a if low >= 0 else b if high <= 0 else _apply("max", *sorted((a, b), key=hash))
+
+
+def select(test: Dim, then: Dim, otherwise: Dim) -> Dim:
+    """`then if test >= 0 else otherwise`."""
+    low, high = bounds(test)
+    if low >= 0 or then == otherwise:
+        return then
+    return otherwise if high < 0 else _apply("select", test, then, otherwise)
+
+
+def select_equal(a: Dim, b: Dim, then: Dim, otherwise: Dim) -> Dim:
+    """`then if a == b else otherwise`."""
+    return select(a - b, select(b - a, then, otherwise), otherwise)
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    """A zero divisor gives no meaningful value: whoever divides guards against it."""
+    if not isinstance(b, Expr):
+        if not isinstance(a, Expr):
+            return a // b if b else 0
+        return 0 if b == 0 else _floordiv(-a, -b) if b < 0 else _divide_by_constant(a, int(b))
+    quotient = _exact_quotient(a, b)
+    return _apply("floordiv", a, b) if quotient is None else quotient
+
+
+def _divide_by_constant(a: Expr, divisor: int) -> Dim:
+    # Whole multiples leave the quotient, so that equal quotients are spelled alike.
+    whole = _from_terms({m: f // divisor for m, f in a.terms.items() if not m or f % divisor == 0})
+    rest = a - whole * divisor
+    low, high = bounds(rest)
+    if not isinstance(rest, Expr) or (low >= 0 and high < divisor):
+        return whole
+    common = math.gcd(divisor, *(factor for monomial, factor in rest.terms.items() if monomial))
+    rest, divisor = _from_terms({m: f // common for m, f in rest.terms.items()}), divisor // common
+    offset = terms_of(rest).get((), 0)
+    inner = rest - offset
+    nested = inner.atom if isinstance(inner, Expr) else None
+    if isinstance(nested, Function) and nested.kind == "floordiv":
+        numerator, first = nested.arguments
+        if isinstance(first, int):
+            return whole + (numerator + offset * first) // (first * divisor)
+    return whole + _apply("floordiv", rest, divisor)
+
+
+def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
+    """Polynomial long division; None where it leaves a remainder."""
+
+    def order(monomial: Monomial) -> tuple[int, list[int]]:
+        return len(monomial), [atom.serial for atom in reversed(monomial)]
+
+    lead = max(b.terms, key=order)
+    quotient: Dim = 0
+    while a != 0:
+        monomial = max(terms_of(a), key=order)
+        factor, remainder = divmod(terms_of(a)[monomial], b.terms[lead])
+        if remainder or any(monomial.count(atom) < lead.count(atom) for atom in lead):
+            return None
+        rest = list(monomial)
+        for atom in lead:
+            rest.remove(atom)
+        step = _from_terms({tuple(rest): factor})
+        quotient, a = quotient + step, a - step * b
+    return quotient
+
+
+def bounds(dim: Dim) -> tuple[Bound, Bound]:
+    """The least and the greatest value that a dimension can have, by interval arithmetic."""
+    return _bounds(dim, {}) if isinstance(dim, Expr) else (dim, dim)
+
+
+def _bounds(dim: Dim, seen: dict[Atom, tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
+    low: Bound = 0
+    high: Bound = 0
+    for monomial, factor in terms_of(dim).items():
+        ends: tuple[Bound, Bound] = (factor, factor)
+        for atom in monomial:
+            if atom not in seen:
+                seen[atom] = _atom_bounds(atom, seen)
+            corners = [a * b if a and b else 0 for a in ends for b in seen[atom]]
+            ends = min(corners), max(corners)
+        low, high = low + ends[0], high + ends[1]
+    return low, high
+
+
+def _atom_bounds(atom: Atom, seen: dict[Atom, tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
+    if isinstance(atom, Symbol):
+        return atom.low, atom.high
+    (a_low, a_high), (b_low, b_high) = (_bounds(argument, seen) for argument in atom.arguments[-2:])
+    match atom.kind:
+        case "min":
+            return min(a_low, b_low), min(a_high, b_high)
+        case "max":
+            return max(a_low, b_low), max(a_high, b_high)
+        case "select":
+            return min(a_low, b_low), max(a_high, b_high)
+    if b_low == b_high and b_low > 0:
+        return (a_low // b_low if a_low > -math.inf else a_low), (
+            a_high // b_low if a_high < math.inf else a_high
+        )
+    return (min(a_low, 0), max(a_high, 0)) if b_low >= 0 else (-math.inf, math.inf)
+
+
+FUNCTIONS: Mapping[FunctionKind, Callable[..., Dim]] = {
+    "floordiv": _floordiv,
+    "min": minimum,
+    "max": maximum,
+    "select": select,
+}
+
+
+def substitute(dim: Dim, value_of: Callable[[Symbol], Dim | None], seen: dict[Any, Dim] | None = None) -> Dim:
+    """Rebuild `dim` with each symbol replaced by its value, where it has one."""
+    if not isinstance(dim, Expr):
+        return dim
+    seen = {} if seen is None else seen
+
+    def rebuilt(atom: Atom) -> Dim:
+        if atom not in seen:
+            if isinstance(atom, Function):
+                seen[atom] = FUNCTIONS[atom.kind](*(substitute(a, value_of, seen) for a in atom.arguments))
+            else:
+                value = value_of(atom)
+                seen[atom] = Expr({(atom,): 1}) if value is None else value
+        return seen[atom]
+
+    if (atom := dim.atom) is not None:
+        return rebuilt(atom)
+    total: Dim = 0
+    for monomial, factor in dim.terms.items():
+        total = total + product(map(rebuilt, monomial)) * factor
+    return total
+
+
+def simplify(dim: Dim) -> Dim:
+    """`dim` in the light of all that has been assumed since it was built."""
+    if not isinstance(dim, Expr) or (isinstance(atom := dim.atom, Symbol) and atom.alias is None):
+        return dim
+    return substitute(dim, lambda symbol: None if symbol.alias is None else simplify(symbol.alias))
+
+
+def example_of(dim: Dim) -> int | None:
+    """The value that `dim` has for the feeds that prompted this analysis, if they tell."""
+    value = substitute(dim, lambda symbol: symbol.example)
+    return None if isinstance(value, Expr) else value
