@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 from benchmarks.agreement import distance
@@ -48,7 +49,7 @@ def contest(case: Case, runtimes: Sequence[str], threads: int, seconds: float) -
 
 def _judge(entry: Entry, answer: Future[Sequence[Any]], expected: Sequence[Any], tolerance: float) -> None:
     if error := answer.exception():
-        entry.problem = f"cannot run it: {' '.join(str(error).split())[:300]}"
+        entry.problem = f"cannot run it: {shorten(str(error), 200)}"
         return
     entry.distance = distance(answer.result(), expected)
     if entry.distance > tolerance:

@@ -12,6 +12,7 @@ from benchmarks.models import Feeds
 Run = Callable[[Feeds], Sequence[Any]]
 
 OURS = "whynx"
+INTERPRETER = "interpreter"
 REFERENCE = "onnxruntime"
 
 
@@ -51,7 +52,7 @@ def _openvino(model: Path, threads: int) -> Run:
 
 RUNTIMES = {
     OURS: Runtime(("whynx.api", "llvmlite.binding"), partial(_session, "whynx", "ORT_ENABLE_ALL")),
-    "interpreter": Runtime(("whynx.api",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
+    INTERPRETER: Runtime(("whynx.api",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
     REFERENCE: Runtime(("onnxruntime",), partial(_session, "onnxruntime", "ORT_ENABLE_ALL")),
     "openvino": Runtime(("openvino",), _openvino),
 }

@@ -11,10 +11,16 @@ PIPER_FILE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 # A last-bit difference before a dynamic quantiser moves a value by a whole step, and later layers spread it.
 INT8_TOLERANCE = 0.1
+# The vocoder amplifies rounding: onnxruntime's own optimisation levels differ by 1.3e-4.
+PIPER_TOLERANCE = 1e-3
 
 
 def _downloaded(name: str, repository: str, file: str) -> Model:
     return Model(name, Recipe("published.download", repository=repository, file=file))
+
+
+def _silero(name: str, file: str) -> Model:
+    return Model(name, Recipe("published.from_package", package="silero-vad", file=f"silero_vad/data/{file}"))
 
 
 def _sentences(batch: int, length: int) -> Recipe:
@@ -60,10 +66,8 @@ SMOLLM_GQA_4BIT = Model(
 PIPER = _downloaded("piper", PIPER_REPOSITORY, PIPER_FILE)
 WHISPER_ENCODER = Model("whisper-encoder", Recipe("whisper.encoder"))
 WHISPER_DECODER = Model("whisper-decoder", Recipe("whisper.decoder"))
-SILERO = Model(
-    "silero-vad",
-    Recipe("published.from_package", package="silero-vad", file="silero_vad/data/silero_vad.onnx"),
-)
+SILERO = _silero("silero-vad", "silero_vad.onnx")
+SILERO_LSTM = _silero("silero-vad-lstm", "silero_vad_16k_sequence.onnx")
 SMALL_ENCODER = Model("small-encoder", Recipe("graphs.write_small_encoder"))
 FOREST = Model("forest", Recipe("trees.forest"))
 TEXT_PIPELINE = Model("text-pipeline", Recipe("trees.text_pipeline"))
@@ -90,10 +94,11 @@ _CASES = [
     *_prompt_and_decode(SMOLLM_4BIT, Role.MEAN),
     *_prompt_and_decode(SMOLLM_GQA, Role.EXTRA),
     *_prompt_and_decode(SMOLLM_GQA_4BIT, Role.EXTRA),
-    Case("piper", PIPER, Recipe("speech.phonemes")),
+    Case("piper", PIPER, Recipe("speech.phonemes"), tolerance=PIPER_TOLERANCE),
     Case("whisper-encoder", WHISPER_ENCODER, Recipe("whisper.spectrogram")),
     Case("whisper-decoder", WHISPER_DECODER, Recipe("whisper.transcript"), Role.EXTRA),
     Case("silero-vad", SILERO, Recipe("speech.voice_chunk")),
+    Case("silero-vad-lstm", SILERO_LSTM, Recipe("speech.voice_chunks", count=32), Role.EXTRA),
     Case("three-nodes", layers(3), Recipe("graphs.layer_feeds")),
     Case("forest-1", FOREST, Recipe("trees.rows", count=1), Role.APART),
     Case("forest-10000", FOREST, Recipe("trees.rows", count=10_000), Role.APART),

@@ -64,6 +64,7 @@ def as_model(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
 
 
 WIDTH = 16
+LAYER: list[tuple[str, list[list[int]]]] = [("MatMul", [[WIDTH, WIDTH]]), ("Add", [[WIDTH]]), ("Tanh", [])]
 
 
 def write_layers(path: Path, nodes: int) -> None:
@@ -71,8 +72,7 @@ def write_layers(path: Path, nodes: int) -> None:
     random = np.random.default_rng(0)
     graph, value = Graph(), "x"
     for index in range(nodes):
-        operator = ("MatMul", "Add", "Tanh")[index % 3]
-        shapes = {"MatMul": [(WIDTH, WIDTH)], "Add": [(WIDTH,)], "Tanh": []}[operator]
+        operator, shapes = LAYER[index % len(LAYER)]
         weights = [random.normal(0, 0.2, shape) for shape in shapes]
         value = graph(operator, value, *weights, to_name="y" if index == nodes - 1 else "")
     layers = graph.finish("layers", [tensor("x", "batch", WIDTH)], [tensor("y", "batch", WIDTH)])

@@ -13,7 +13,7 @@ def picture(height: int, width: int, seed: int = 0) -> Array:
     for radius in np.geomspace(0.5, 0.02, 60):
         row, column = random.random(2)
         canvas[np.hypot(rows - row, columns - column) < radius] = random.uniform(0, 255, 3)
-    return np.clip(canvas + random.normal(0, 6, canvas.shape), 0, 255).astype(np.uint8)
+    return np.asarray(np.clip(canvas + random.normal(0, 6, canvas.shape), 0, 255), np.uint8)
 
 
 def pixel_values() -> Feeds:

@@ -33,9 +33,15 @@ def waveform() -> Array:
 
 
 def voice_chunk() -> Feeds:
-    """32 ms of speech after the 64 samples of context that silero-vad wants."""
-    return {
-        "input": waveform()[None, RATE // 4 :][:, : 64 + 512],
-        "state": np.zeros((2, 1, 128), np.float32),
-        "sr": np.array(RATE, np.int64),
-    }
+    return {"input": _chunks(1), "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(RATE, np.int64)}
+
+
+def voice_chunks(count: int) -> Feeds:
+    state = np.zeros((1, 1, 128), np.float32)
+    return {"input": _chunks(count), "h": state, "c": state}
+
+
+def _chunks(count: int) -> Array:
+    """Each is 32 ms of speech after the 64 samples of context that silero-vad wants."""
+    starts = RATE // 4 + 512 * np.arange(count)
+    return np.asarray(waveform()[starts[:, None] + np.arange(64 + 512)])

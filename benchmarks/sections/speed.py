@@ -7,7 +7,7 @@ from statistics import geometric_mean, median
 from benchmarks.contest import ROUNDS, Entry, contest
 from benchmarks.models import CASES, Role
 from benchmarks.report import Table, duration, threads_text
-from benchmarks.runtimes import OURS, REFERENCE
+from benchmarks.runtimes import INTERPRETER, OURS, REFERENCE
 from benchmarks.sections import Settings
 
 
@@ -39,8 +39,11 @@ def _table(settings: Settings, threads: int) -> Table:
         )
         for name, entry in entries.items():
             if entry.problem:
-                table.notes.append(f"{case.name}: {name} {entry.problem}")
-                table.failed |= name in (OURS, "interpreter")
+                ours = name in (OURS, INTERPRETER)
+                # A peer's own words go to the JSON alone.
+                problem = entry.problem if ours else entry.problem.partition(":")[0]
+                table.notes.append(f"{case.name}: {name} {problem}")
+                table.failed |= ours
         print(threads_text(threads), *table.rows[-1], sep="  ", file=sys.stderr)
 
     averaged = [record["speedup"] for record in table.records if CASES[record["case"]].role is Role.MEAN]
