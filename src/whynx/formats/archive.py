@@ -23,7 +23,7 @@ def open_archive(source: Source) -> zipfile.ZipFile:
     if unpacked > source.size + MAX_EXPANSION:
         raise source.refuse(
             FILE_TOO_LARGE,
-            f"has {source.size} bytes and unpacks to {unpacked}; the limit is {MAX_EXPANSION} bytes of growth",
+            f"has {source.size} bytes and unpacks to {unpacked}; it may grow by {MAX_EXPANSION} at most",
             help=identify.UNPACK,
         )
     return archive

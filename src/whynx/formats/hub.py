@@ -47,7 +47,7 @@ class HubFile:
             raise _refuse(
                 self.address,
                 f"cannot be downloaded: {reason}",
-                f"check that {self.repository} has a file {name}; for a private or gated one, run: hf auth login",
+                f"check that {self.repository} has a file {name}; if it is private, run: hf auth login",
             ) from None
 
 

@@ -38,7 +38,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def typed_value(name: str, literal: Any, declared: ir.TypeProtocol | None) -> Any:
-    """A literal as a value of the declared type. Arrays stay as they are; a lossy conversion is a ValueError."""
+    """A literal as a value of the declared type. Arrays stay as they are. A misfit is a ValueError."""
     match declared:
         case ir.OptionalType():
             return None if literal is None else typed_value(name, literal, declared.elem_type)

@@ -55,7 +55,7 @@ class _Dict(dict[Any, Any]):
     """Stands for OrderedDict, whose state a pickle may set."""
 
 
-_STAND_INS = {
+_STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): _PickledArray,
     ("numpy", "dtype"): _ElementType,
     ("numpy.core.multiarray", "_reconstruct"): _PickledArray,

@@ -18,7 +18,7 @@ _BLOCK = 1 << 20
 def read_protobuf(source: Source) -> onnx.ModelProto:
     """The model, with its large tensors left in `source`."""
     try:
-        proto = onnx.ModelProto.FromString(wire.skeleton(source))
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(wire.skeleton(source))
     except wire.Broken as broken:
         raise _name_other(source) or _explain(source, broken) from None
     except DecodeError:

@@ -17,6 +17,8 @@ from whynx.formats.types import text
 from whynx.formats.weight import Array, Weight, allocate, as_text
 from whynx.formats.wire import SPAN_KEY
 
+_ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
+
 MAX_RANK = 64  # numpy's
 MAX_EXPANSION = 1 << 31
 """How many bytes a file may grow by, through sparse tensors, compression or data that tensors share."""
@@ -130,7 +132,7 @@ class TensorReader:
         return array
 
     def _element_type(self, proto: onnx.TensorProto) -> ir.DataType:
-        if proto.data_type and proto.data_type in onnx.TensorProto.DataType.values():
+        if proto.data_type in _ELEMENT_TYPES:
             return ir.DataType(proto.data_type)
         raise self._bad(
             proto, f"has element type {proto.data_type}, which ONNX {onnx.__version__} does not define"

@@ -29,11 +29,11 @@ def read_text(source: Source, form: Format) -> onnx.ModelProto:
         raise refuse_foreign(source, foreign, f": it starts with {' '.join(content[:80].split())!r}")
     try:
         _check_nesting(content)
-        if form == "json":
-            return json_format.Parse(content, onnx.ModelProto())
-        if form == "textproto":
-            return text_format.Parse(content, onnx.ModelProto())
-        return onnx.parser.parse_model(content)
+        if form == "text":
+            return onnx.parser.parse_model(content)
+        proto = onnx.ModelProto()
+        (json_format if form == "json" else text_format).Parse(content, proto)
+        return proto
     except (
         json_format.ParseError,
         text_format.ParseError,
