@@ -1,6 +1,6 @@
 """Every model and case by name."""
 
-from benchmarks.models.case import Case, Model, Recipe, Role
+from benchmarks.models.case import FLOAT32_TOLERANCE, Case, Model, Recipe, Role
 
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 BERT_REPOSITORY = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -31,10 +31,18 @@ def layers(nodes: int) -> Model:
     return Model(f"layers-{nodes}", Recipe("graphs.write_layers", nodes=nodes))
 
 
-def _prompt_and_decode(model: Model, role: Role) -> list[Case]:
+def _prompt_and_decode(model: Model, role: Role, tolerance: float = FLOAT32_TOLERANCE) -> list[Case]:
     return [
-        Case(f"{model.name}-prompt", model, Recipe("decoding.prompt", model=model, length=128), role),
-        Case(f"{model.name}-decode", model, Recipe("decoding.next_token", model=model, cached=128), role),
+        Case(
+            f"{model.name}-prompt", model, Recipe("decoding.prompt", model=model, length=128), role, tolerance
+        ),
+        Case(
+            f"{model.name}-decode",
+            model,
+            Recipe("decoding.next_token", model=model, cached=128),
+            role,
+            tolerance,
+        ),
     ]
 
 
@@ -93,7 +101,8 @@ _CASES = [
     *_prompt_and_decode(SMOLLM_FUSED, Role.EXTRA),
     *_prompt_and_decode(SMOLLM_4BIT, Role.MEAN),
     *_prompt_and_decode(SMOLLM_GQA, Role.EXTRA),
-    *_prompt_and_decode(SMOLLM_GQA_4BIT, Role.EXTRA),
+    # Its `accuracy_level` lets a runtime quantise the activations to int8.
+    *_prompt_and_decode(SMOLLM_GQA_4BIT, Role.EXTRA, INT8_TOLERANCE),
     Case("piper", PIPER, Recipe("speech.phonemes"), tolerance=PIPER_TOLERANCE),
     Case("whisper-encoder", WHISPER_ENCODER, Recipe("whisper.spectrogram")),
     Case("whisper-decoder", WHISPER_DECODER, Recipe("whisper.transcript"), Role.EXTRA),

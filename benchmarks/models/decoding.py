@@ -1,4 +1,4 @@
-"""Feeds for a language model with a key-value cache."""
+"""Feeds for SmolLM2 and its key-value cache."""
 
 import numpy as np
 import onnxruntime
@@ -6,6 +6,8 @@ import onnxruntime
 from benchmarks.models.case import Feeds, Model
 from benchmarks.models.catalogue import SMOLLM_REPOSITORY
 from benchmarks.models.text import passage, tokenizer
+
+EMPTY_CACHE = (1, 3, 0, 64)  # SmolLM2-135M's batch, key-value heads, tokens and head width
 
 
 def prompt(model: Model, length: int) -> Feeds:
@@ -35,6 +37,5 @@ def _prompt(session: onnxruntime.InferenceSession, length: int) -> Feeds:
     }
     for wanted in session.get_inputs():
         if wanted.name.startswith("past_key_values"):
-            _, heads, _, width = wanted.shape
-            feeds[wanted.name] = np.zeros((1, heads, 0, width), np.float32)
+            feeds[wanted.name] = np.zeros(EMPTY_CACHE, np.float32)
     return {wanted.name: feeds[wanted.name] for wanted in session.get_inputs()}
