@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from whynx.diagnostics.faults import (
     Axis,
     BadAttribute,
     BadAxis,
     BadRank,
+    BadValue,
+    Count,
     Entry,
     OutOfRange,
     Setting,
@@ -20,13 +24,19 @@ from whynx.diagnostics.faults import (
 from whynx.shapes import (
     Array,
     Dim,
+    DType,
+    Info,
     Shape,
     Shaped,
     assume_at_least,
     assume_equal,
     broadcast_dims,
+    dtype_of,
     integers,
+    product,
+    select,
     simplify,
+    unknown_size,
 )
 
 
@@ -74,22 +84,59 @@ def require_shape(operand: Shaped, *sizes: Size) -> None:
 
 def require_axis(axis: int | Setting | Entry, of: Shaped, rank: int | None = None) -> int:
     """The axis counted from the front. A plain number is the attribute `axis`."""
-    source = Setting("axis", axis) if isinstance(axis, int) else axis
-    number, rank = int(source.size), of.ndim if rank is None else rank
+    number, rank = axis if isinstance(axis, int) else int(axis.size), of.ndim if rank is None else rank
     if not -rank <= number < rank:
-        raise BadAxis(source, of, rank)
+        raise BadAxis(Setting("axis", axis) if isinstance(axis, int) else axis, of, rank)
     return number % rank
 
 
-def require_axes(axes: Shaped | tuple[int, ...], of: Shaped, rank: int | None = None) -> tuple[int, ...]:
-    """Distinct axes, from an operand or from the attribute `axes`."""
+def require_axes(
+    axes: Shaped | tuple[int, ...], of: Shaped, rank: int | None = None, *, repeats: bool = False
+) -> tuple[int, ...]:
+    """Distinct axes, from an operand or from the attribute `axes`. With `repeats`, one may be named twice."""
+    rank = of.ndim if rank is None else rank
     found: list[int] = []
-    for source in [Setting("axes", axis) for axis in axes] if isinstance(axes, tuple) else entries(axes):
-        axis = require_axis(source, of, rank)
-        if axis in found:
-            raise BadAxis(source, of, of.ndim if rank is None else rank, repeated=True)
-        found.append(axis)
+    for index, number in enumerate(map(int, axes if isinstance(axes, tuple) else integers(axes))):
+        exists = -rank <= number < rank
+        if exists and number % rank not in found:
+            found.append(number % rank)
+        elif not (exists and repeats):
+            source = Setting("axes", number) if isinstance(axes, tuple) else Entry(axes, index, number)
+            raise BadAxis(source, of, rank, repeated=exists)
     return tuple(found)
+
+
+def require_single(operand: Shaped) -> None:
+    """A scalar. As in onnxruntime, a tensor of one element will do."""
+    if (not isinstance(operand, Info) or operand.dims is not None) and operand.shape:
+        require_equal(Count(operand), 1)
+
+
+def single_entry(operand: Shaped) -> Entry:
+    require_single(operand)
+    return Entry(operand, 0, integers(operand)[0])
+
+
+def require_sizes(operand: Shaped) -> Shape:
+    """The integers in an operand, none of them negative."""
+    for entry in entries(operand):
+        require_at_least(entry, 0)
+    return integers(operand)
+
+
+def require_nonzero(entry: Entry, needs: str) -> Dim:
+    if not assume_at_least(select(entry.size, entry.size, -entry.size), 1):
+        zeros = entry.operand == 0 if isinstance(entry.operand, np.ndarray) else None
+        raise BadValue(entry.operand, zeros, needs)
+    return entry.size
+
+
+def require_type(name: str, code: Any) -> DType:
+    """The element type that an attribute names."""
+    try:
+        return dtype_of(code)
+    except (ValueError, TypeError):
+        raise BadAttribute(name, code, "the number of an element type") from None
 
 
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -136,3 +183,17 @@ def require_broadcast_to(operand: Shaped, *sizes: Size) -> None:
 
 def axes_of(operand: Shaped) -> list[Axis]:
     return [Axis(operand, axis) for axis in range(operand.ndim)]
+
+
+def is_known(operand: Shaped | None) -> bool:
+    """Whether a shape rule can read an operand as plain numbers. An absent one counts as known."""
+    return not isinstance(operand, Info) or operand.is_constant
+
+
+def length_of(operand: Shaped) -> int:
+    """The number of elements, where a rank depends on it."""
+    return int(product(operand.shape))
+
+
+def unknown_shape(rank: int) -> Shape:
+    return tuple(unknown_size() for _ in range(rank))

@@ -1,0 +1,220 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from operator import add, mul
+from typing import Any, ClassVar
+
+import numpy as np
+
+from whynx.diagnostics.faults import Axis
+from whynx.ops.base import Operator
+from whynx.ops.elementwise import define
+from whynx.ops.numerics import as_real, divide_toward_zero, extremes, softmax, widened
+from whynx.ops.origins import reduces
+from whynx.ops.registry import operator
+from whynx.ops.require import (
+    is_known,
+    length_of,
+    require_at_least,
+    require_axes,
+    require_axis,
+    single_entry,
+    unknown_shape,
+)
+from whynx.shapes import (
+    INT64,
+    Array,
+    Dim,
+    Shape,
+    Shaped,
+    Undecidable,
+    dims_array,
+    is_float,
+    maximum,
+    minimum,
+)
+
+Axes = tuple[int, ...]
+
+
+def _reduced_shape(shape: Shape, axes: Axes, keep: int) -> Shape:
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes])
+
+
+class Reduction(Operator):
+    axes: Axes | None  # an operand in newer opsets
+    keepdims: int
+    noop_with_empty_axes: int = 0
+    origin = reduces
+    fold: ClassVar[Callable[[Array, Axes, bool], Any]]
+    fold_dims: ClassVar[Callable[[Dim, Dim], Dim] | None] = None
+
+    def reduced_axes(self, data: Shaped, axes: Shaped | None = None) -> Axes:
+        named = require_axes((self.axes or ()) if axes is None else axes, data, repeats=True)
+        return named if named or self.noop_with_empty_axes else tuple(range(data.ndim))
+
+    def shape(self, data: Shaped, axes: Shaped | None = None) -> Shape:
+        if axes is None or is_known(axes):
+            return _reduced_shape(data.shape, self.reduced_axes(data, axes), self.keepdims)
+        if axes.shape == (0,):
+            return self.shape(data)
+        if not self.keepdims and length_of(axes) > 1:  # an axis may be named twice
+            raise Undecidable("how many axes go")
+        return unknown_shape(data.ndim if self.keepdims else data.ndim - 1)
+
+    def run(self, data: Array, axes: Array | None = None) -> Array:
+        folded = type(self).fold(widened(data), self.reduced_axes(data, axes), bool(self.keepdims))
+        return np.asarray(folded).astype(data.dtype, copy=False)
+
+    def content(self, *operands: Any) -> Array | None:
+        data, fold = operands[0], type(self).fold_dims
+        if fold is None or not data.is_symbolic or len(self.reduced_axes(*operands)) != data.ndim:
+            return None
+        return dims_array([reduce(fold, data.content.flat)], (1,) * data.ndim if self.keepdims else ())
+
+
+def _sum(x: Array, axes: Axes, keep: bool) -> Any:
+    return np.add.reduce(x, axes, keepdims=keep)
+
+
+def _max(x: Array, axes: Axes, keep: bool) -> Any:
+    return np.maximum.reduce(x, axes, keepdims=keep, initial=extremes(x.dtype)[0])
+
+
+def _min(x: Array, axes: Axes, keep: bool) -> Any:
+    return np.minimum.reduce(x, axes, keepdims=keep, initial=extremes(x.dtype)[1])
+
+
+def _mean(x: Array, axes: Axes, keep: bool) -> Any:
+    """The spec leaves the mean of nothing undefined; onnxruntime gives 0."""
+    total, count = _sum(x, axes, keep), max(math.prod(x.shape[axis] for axis in axes), 1)
+    return total / count if is_float(x.dtype) else divide_toward_zero(total, np.array(count, total.dtype))
+
+
+def _log_sum_exp(x: Array, axes: Axes, keep: bool) -> Any:
+    x = as_real(x)
+    peak = _max(x, axes, True)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    result = np.log(_sum(np.exp(x - shift), axes, True)) + shift
+    return result if keep else result.squeeze(axes)
+
+
+define("ReduceSum", Reduction, fold=_sum, fold_dims=add)
+define("ReduceProd", Reduction, fold=lambda x, axes, keep: x.prod(axes, keepdims=keep), fold_dims=mul)
+define("ReduceMax", Reduction, fold=_max, fold_dims=maximum)
+define("ReduceMin", Reduction, fold=_min, fold_dims=minimum)
+define("ReduceMean", Reduction, fold=_mean)
+define("ReduceL1", Reduction, fold=lambda x, *along: _sum(np.abs(x), *along))
+define("ReduceL2", Reduction, fold=lambda x, *along: np.sqrt(_sum(np.square(as_real(x)), *along)))
+define("ReduceSumSquare", Reduction, fold=lambda x, *along: _sum(np.square(x), *along))
+define("ReduceLogSum", Reduction, fold=lambda x, *along: np.log(_sum(as_real(x), *along)))
+define("ReduceLogSumExp", Reduction, fold=_log_sum_exp)
+
+
+class ArgExtreme(Operator):
+    axis: int
+    keepdims: int
+    select_last_index: int = 0
+    origin = reduces
+    find: ClassVar[Callable[..., Any]]
+
+    def reduced_axes(self, data: Shaped) -> Axes:
+        return (require_axis(self.axis, of=data),)
+
+    def shape(self, data: Shaped) -> Shape:
+        axes = self.reduced_axes(data)
+        require_at_least(Axis(data, axes[0]), 1)
+        return _reduced_shape(data.shape, axes, self.keepdims)
+
+    def run(self, data: Array) -> Array:
+        searched = np.flip(data, self.axis) if self.select_last_index else data
+        found = type(self).find(widened(searched), self.axis, keepdims=bool(self.keepdims))
+        return np.asarray(data.shape[self.axis] - 1 - found if self.select_last_index else found, INT64)
+
+
+define("ArgMax", ArgExtreme, find=np.argmax)
+define("ArgMin", ArgExtreme, find=np.argmin)
+
+
+class Normalises(Operator):
+    """The Softmax family. Before opset 13 it spans all the axes from `axis` on."""
+
+    axis: int
+    origin = reduces
+    formula: ClassVar[Callable[[Array, Axes], Any]]
+
+    def reduced_axes(self, data: Shaped) -> Axes:
+        axis = require_axis(self.axis, of=data)
+        return (axis,) if self.version >= 13 else tuple(range(axis, data.ndim))
+
+    def shape(self, data: Shaped) -> Shape:
+        self.reduced_axes(data)
+        return data.shape
+
+    def run(self, data: Array) -> Array:
+        if not data.size:
+            return data
+        return np.asarray(type(self).formula(widened(data), self.reduced_axes(data)), data.dtype)
+
+
+def _log_softmax(x: Array, axes: Axes) -> Any:
+    shifted = x - x.max(axes, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
+
+
+def _hardmax(x: Array, axes: Axes) -> Any:
+    rows = x.reshape(math.prod(x.shape[: axes[0]]), -1, math.prod(x.shape[axes[-1] + 1 :]))
+    return (np.arange(rows.shape[1])[:, None] == rows.argmax(1, keepdims=True)).reshape(x.shape)
+
+
+define("Softmax", Normalises, formula=softmax)
+define("LogSoftmax", Normalises, formula=_log_softmax)
+define("Hardmax", Normalises, formula=_hardmax)
+
+
+class Cumulative(Operator):
+    exclusive: int
+    reverse: int
+    origin = reduces
+    function: ClassVar[np.ufunc]
+
+    def reduced_axes(self, data: Shaped, axis: Shaped) -> Axes:
+        return (require_axis(single_entry(axis), of=data),)
+
+    def shape(self, data: Shaped, axis: Shaped) -> Shape:
+        if is_known(axis):
+            self.reduced_axes(data, axis)
+        return data.shape
+
+    def run(self, data: Array, axis: Array) -> Array:
+        (along,), function = self.reduced_axes(data, axis), type(self).function
+        order = slice(None, None, -1 if self.reverse else 1)
+        terms = np.moveaxis(widened(data), along, 0)[order]
+        if self.exclusive:
+            terms = np.concatenate([np.full_like(terms[:1], function.identity), terms[:-1]])
+        totals = function.accumulate(terms, 0, terms.dtype)
+        return np.moveaxis(totals[order], 0, along).astype(data.dtype, copy=False)
+
+
+define("CumSum", Cumulative, function=np.add)
+define("CumProd", Cumulative, function=np.multiply)
+
+
+@operator("LogCumSumExp")
+class LogCumSumExp(Operator):
+    axis: int
+    origin = reduces
+
+    def reduced_axes(self, data: Shaped) -> Axes:
+        return (require_axis(self.axis, of=data),)
+
+    def shape(self, data: Shaped) -> Shape:
+        self.reduced_axes(data)
+        return data.shape
+
+    def run(self, data: Array) -> Array:
+        return np.asarray(np.logaddexp.accumulate(widened(data), self.axis), data.dtype)
