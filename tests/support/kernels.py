@@ -70,7 +70,7 @@ def undefined_symbols(elf):
 
 
 def assert_compiles_everywhere(specialise):
-    """`specialise()` gives a kernel that compiles for each instruction set and imports only listed symbols."""
+    """`specialise()` compiles for each instruction set, and imports only listed symbols."""
     for target in (cg.AVX512, cg.AVX2, cg.NEON):
         with cg.use_target(target):
             pending = [specialise()]

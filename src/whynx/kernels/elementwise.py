@@ -1,0 +1,70 @@
+"""One loop for any chain of elementwise operations, under broadcasting."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, NamedTuple, TypeAlias
+
+from whynx import codegen as cg
+from whynx.codegen import Length, Pointer, Value, kernel
+from whynx.kernels.expressions import Expression, evaluate
+from whynx.kernels.walking import PerAxis, load_strided, offset, product, runs, vectors
+
+# How an operand moves along the last axis: by one element, not at all, or by its stride.
+# An "immediate" operand is no tensor: its `data` word holds the bits of one number.
+Access: TypeAlias = Literal["contiguous", "broadcast", "strided", "immediate"]
+
+
+class Strided(NamedTuple):
+    data: Pointer
+    strides: PerAxis  # in elements; 0 on an axis that is broadcast
+
+
+@kernel
+def elementwise(
+    out: Pointer,
+    shape: PerAxis,
+    operands: Annotated[tuple[Strided, ...], Length(lambda access: len(access))],
+    *,
+    expression: Expression,
+    access: tuple[Access, ...],
+    rank: int,
+) -> None:
+    """out = expression(*operands), where out is dense and has at least one axis.
+
+    out may be an operand that has its shape and element size. Fails on an integer division by zero.
+    """
+    types = expression.operand_types
+    sizes = [part.scalar.computed_as.size for part in expression.parts()]
+    lanes = cg.target().vector_bytes // min(max(sizes), 4)
+    total = product(shape)
+    cycles = total * expression.cycles // lanes + total // shape[-1] * 8
+    for start, stop in cg.parallel_ranges(total, cycles=cycles, multiple=cg.CACHE_LINE):
+        for flat, position, length in runs(shape, start, stop):
+            rows = [
+                each.data.of(types.get(number, cg.u8))
+                + (0 if how == "immediate" else offset(position, each.strides))
+                for number, (each, how) in enumerate(zip(operands, access))
+            ]
+            fixed = [_fixed(row, how) for row, how in zip(rows, access)]
+            for i, count in vectors(length, lanes):
+                values = [
+                    _moving(row, each.strides[-1], how, i, lanes, count)
+                    if value is None
+                    else cg.splat(value, lanes)
+                    for row, each, how, value in zip(rows, operands, access, fixed)
+                ]
+                result = cg.splat(evaluate(expression, values, count), lanes)
+                out.of(expression.scalar).store(flat + i, result, count=count)
+
+
+def _fixed(row: Pointer, how: Access) -> Value | None:
+    if how == "immediate":
+        word = cg.stacked([row.address])
+        return word.of(row.scalar)[0]
+    return row[0] if how == "broadcast" else None
+
+
+def _moving(row: Pointer, stride: Value, how: Access, i: Value, lanes: int, count: Value | None) -> Value:
+    if how == "strided":
+        return load_strided(row + i * stride, stride, lanes, count)
+    return row.load(i, lanes=lanes, count=count)

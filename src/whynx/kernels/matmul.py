@@ -1,0 +1,151 @@
+"""Matrix products: by packed weights, and of two run-time operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Int, Pointer, Scalar, Value, kernel, loop
+from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
+from whynx.kernels.packing import pack_panel
+from whynx.kernels.tiles import Matrix, Panels, Sums, multiply_panels, product_tile
+from whynx.kernels.walking import PerAxis, offset, product, unravel, vectors
+
+# A task's block of the result. Its sums, its rows of `a` and two panels share the L2 cache.
+_BLOCK_ROWS = 132
+_BLOCK_COLUMNS = 64
+_BLOCK_DEPTH = 512
+
+
+class Batch(NamedTuple):
+    """Matrices along `rank` leading axes. Strides count elements, and are 0 on an axis that is broadcast."""
+
+    data: Floats
+    strides: PerAxis
+    row_stride: Int
+    column_stride: Int
+
+
+class _Block(NamedTuple):
+    row: Value
+    rows: Value
+    column: Value
+    columns: Value
+
+
+class _Grid:
+    """A result cut into blocks of even height, numbered along their rows."""
+
+    def __init__(self, rows: Value, columns: Value) -> None:
+        self._rows, self._columns = rows, columns
+        tile = product_tile()
+        self._height = cg.ceil_div(rows, cg.ceil_div(rows, _BLOCK_ROWS) * tile.rows) * tile.rows
+        self._across = cg.ceil_div(columns, _BLOCK_COLUMNS)
+        self.blocks = cg.ceil_div(rows, cg.larger(self._height, 1)) * self._across
+
+    def block(self, number: Value) -> _Block:
+        down, across = cg.divide_toward_zero(number, self._across)
+        row, column = down * self._height, across * _BLOCK_COLUMNS
+        rows = cg.smaller(self._rows - row, self._height)
+        return _Block(row, rows, column, cg.smaller(self._columns - column, _BLOCK_COLUMNS))
+
+
+def product_cycles(rows: Value, depth: Value, columns: Value) -> Value:
+    """With few rows, the time goes to reading the other operand."""
+    return cg.larger(rows, 4) * (depth + 16) * columns // (2 * cg.lanes())
+
+
+@kernel
+def matmul(
+    a: Floats,
+    a_stride: Int,
+    packed: Pointer,
+    out: Pointer,
+    out_stride: Int,
+    rows: Int,
+    depth: Int,
+    columns: Int,
+    operands: EpilogueOperands,
+    *,
+    epilogue: Epilogue = PLAIN,
+    weights: Scalar = cg.f32,
+) -> None:
+    """out[rows, columns] = epilogue(a[rows, depth] @ b), where `packed` is `pack_weights(b)`.
+
+    The strides are those of rows. out may be one of the epilogue's "full" operands.
+    """
+    tile, grid = product_tile(), _Grid(rows, columns)
+    multiply = multiply_panels.specialise(tile=tile, weights=weights)
+    for task in cg.parallel(grid.blocks, cycles=product_cycles(rows, depth, columns)):
+        block = grid.block(task)
+        sums = cg.scratch(cg.f32, _BLOCK_ROWS * _BLOCK_COLUMNS)
+        first = packed.of(weights) + block.column * depth
+        step = cg.select(rows == 1, cg.larger(depth, 1), _BLOCK_DEPTH)
+        for k in loop(0, cg.larger(depth, 1), step):
+            part = Matrix(a + block.row * a_stride + k, a_stride, cg.as_value(1))
+            panels = Panels(
+                first + k * tile.width, cg.ceil_div(block.columns, tile.width), depth * tile.width
+            )
+            upcoming = first + cg.select(k + step < depth, (k + step) * tile.width, _BLOCK_COLUMNS * depth)
+            multiply.call(
+                part, panels, (sums, _BLOCK_COLUMNS, k), block.rows, cg.smaller(depth - k, step), upcoming
+            )
+        _finish(sums, block, out, out_stride, epilogue, operands)
+
+
+@kernel
+def batched_matmul(
+    a: Batch,
+    b: Batch,
+    out: Pointer,
+    batch: PerAxis,
+    rows: Int,
+    depth: Int,
+    columns: Int,
+    operands: EpilogueOperands,
+    *,
+    rank: int,
+    epilogue: Epilogue = PLAIN,
+) -> None:
+    """out[*batch, rows, columns] = epilogue(a @ b), where out is dense. `rank` may be 0.
+
+    The epilogue's "row" and "column" operands are the same for every matrix.
+    """
+    tile, grid, matrices = product_tile(), _Grid(rows, columns), product(batch)
+    multiply = multiply_panels.specialise(tile=tile, dense_rows=False)
+    for task in cg.parallel(matrices * grid.blocks, cycles=matrices * product_cycles(rows, depth, columns)):
+        matrix, number = cg.divide_toward_zero(task, grid.blocks)
+        position, block = unravel(matrix, batch), grid.block(number)
+        left = a.data + offset(position, a.strides) + block.row * a.row_stride
+        right = b.data + offset(position, b.strides) + block.column * b.column_stride
+        sums = cg.scratch(cg.f32, _BLOCK_ROWS * _BLOCK_COLUMNS)
+        panel = cg.scratch(cg.f32, _BLOCK_DEPTH * tile.width)
+        for k in loop(0, cg.larger(depth, 1), _BLOCK_DEPTH):
+            steps = cg.smaller(depth - k, _BLOCK_DEPTH)
+            for j in loop(0, block.columns, tile.width):
+                source = Matrix(right + k * b.row_stride + j * b.column_stride, b.row_stride, b.column_stride)
+                pack_panel.specialise(width=tile.width).call(source, panel, steps, block.columns - j)
+                part = Matrix(left + k * a.column_stride, a.row_stride, a.column_stride)
+                target = Sums(sums + j, cg.as_value(_BLOCK_COLUMNS), k)
+                multiply.call(part, (panel, 1, 0), target, block.rows, steps, panel)
+        _finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
+
+
+def _finish(
+    sums: Pointer,
+    block: _Block,
+    out: Pointer,
+    out_stride: Value,
+    epilogue: Epilogue,
+    operands: Sequence[Pointer],
+    origin: cg.Index = 0,
+) -> None:
+    for i in loop(block.rows):
+        row = block.row + i
+        for j, count in vectors(block.columns):
+            column = block.column + j
+            element = origin + row * out_stride + column
+            total = sums.load(i * _BLOCK_COLUMNS + j)
+            result = epilogue.finish(total, operands, row=row, column=column, element=element, count=count)
+            out.of(epilogue.expression.scalar).store(element, result, count=count)

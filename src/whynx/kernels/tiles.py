@@ -1,0 +1,124 @@
+"""The inner loop of every float32 product: a few rows times one panel of columns, in registers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Int, Pointer, Scalar, Value, kernel, loop
+
+_UNROLL = 4
+_PANELS_FOR_ONE_ROW = 4  # one row has too few sums in a panel to hide the latency of an FMA
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * cg.lanes()
+
+
+def product_tile() -> Tile:
+    """As many sums as fit beside a row of the panel and one broadcast value."""
+    return Tile(6, 4 if cg.target().registers >= 32 else 2)
+
+
+class Matrix(NamedTuple):
+    """Strides count elements."""
+
+    data: Pointer
+    row_stride: Int
+    column_stride: Int
+
+
+class Panels(NamedTuple):
+    """`count` matrices of `tile.width` columns, each dense, and `stride` elements apart."""
+
+    data: Pointer
+    count: Int
+    stride: Int
+
+
+class Sums(NamedTuple):
+    data: Floats
+    row_stride: Int
+    accumulate: Int  # 0 to overwrite them
+
+
+@kernel
+def multiply_panels(
+    a: Matrix,
+    b: Panels,
+    sums: Sums,
+    rows: Int,
+    depth: Int,
+    upcoming: Pointer,
+    *,
+    tile: Tile,
+    weights: Scalar = cg.f32,
+    dense_rows: bool = True,
+) -> None:
+    """sums[rows, b.count * tile.width] = a[rows, depth] @ b, with each sum taken in order of depth.
+
+    Each panel is prefetched during the one before it, and the panel at `upcoming` during the last.
+    `dense_rows` promises that a's column stride is 1. It is compiled once for all who call it.
+    """
+    a = Matrix(a.data.of(cg.f32), a.row_stride, cg.as_value(1) if dense_rows else a.column_stride)
+    b = b._replace(data=b.data.of(weights))
+    done = cg.Variable(0)
+    together = _PANELS_FOR_ONE_ROW * 2 // tile.vectors
+    with cg.when(rows == 1):
+        for first in loop(0, b.count - (together - 1), together):
+            panels = [b.data + (first + each) * b.stride for each in range(together)]
+            _multiply_tile(
+                a, panels, sums._replace(data=sums.data + first * tile.width), depth, Tile(1, tile.vectors)
+            )
+            done.value = first + together
+
+    pace = cg.ceil_div(tile.width * weights.size, cg.ceil_div(rows, tile.rows))
+    for number in loop(done.value, b.count):
+        panel = b.data + number * b.stride
+        ahead = cg.Variable(cg.select(number + 1 < b.count, (panel + b.stride).address, upcoming.address))
+        row = cg.Variable(0)
+        with cg.while_loop(lambda: row.value < rows):  # noqa: B023
+            # Two middling tiles keep the FMA units busy, where a full one and a thin one would not.
+            left = rows - row.value
+            height = cg.select(left <= tile.rows, left, cg.smaller((left + 1) // 2, tile.rows))
+            part = a._replace(data=a.data + row.value * a.row_stride)
+            target = sums._replace(data=sums.data + row.value * sums.row_stride + number * tile.width)
+            for case in cg.switch(height, range(1, tile.rows + 1)):
+                _multiply_tile(
+                    part, [panel], target, depth, Tile(case, tile.vectors), (Pointer.at(ahead.value), pace)
+                )
+            ahead.value += pace * depth
+            row.value += height
+
+
+def _multiply_tile(
+    a: Matrix,
+    panels: list[Pointer],
+    out: Sums,
+    depth: Value,
+    tile: Tile,
+    prefetch: tuple[Pointer, Value] | None = None,
+) -> None:
+    """A series of rank-1 updates. `prefetch` is where to start, and how many bytes to move on each step."""
+    lanes = cg.lanes()
+    sums = cg.zeroed_registers(tile.rows, tile.vectors * len(panels))
+    with cg.when(out.accumulate != 0):
+        for i, j in sums:
+            sums[i, j] = out.data.load(i * out.row_stride + j * lanes)
+    rows = [a.data + i * a.row_stride for i in range(tile.rows)]
+    for k in loop(depth, unroll=_UNROLL if tile.rows > 3 else 1):
+        weights = [(panel + k * tile.width).load(j * lanes) for panel in panels for j in range(tile.vectors)]
+        if prefetch:
+            start, pace = prefetch
+            start.prefetch(k * pace, level=2)
+        for i, row in enumerate(rows):
+            value = cg.splat(row[k * a.column_stride])
+            for j, weight in enumerate(weights):
+                sums[i, j] = cg.fma(value, weight, sums[i, j])
+    for i, j in sums:
+        out.data.store(i * out.row_stride + j * lanes, sums[i, j])

@@ -1,0 +1,74 @@
+"""Loops over the elements of strided tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Annotated, TypeAlias
+
+from whynx import codegen as cg
+from whynx.codegen import Index, Int, Length, Value
+
+PerAxis: TypeAlias = Annotated[tuple[Int, ...], Length(lambda rank: rank)]
+
+
+def product(sizes: Sequence[Value]) -> Value:
+    return cg.as_value(math.prod(sizes))  # type: ignore[type-var, arg-type]
+
+
+def offset(position: Sequence[Value], strides: Sequence[Value]) -> Value:
+    return sum((index * stride for index, stride in zip(position, strides)), cg.as_value(0))
+
+
+def unravel(flat: Value, shape: Sequence[Value]) -> list[Value]:
+    position = []
+    for size in reversed(shape[1:]):
+        flat, index = cg.divide_toward_zero(flat, size)
+        position.append(index)
+    return [flat, *reversed(position)] if shape else []
+
+
+def runs(shape: Sequence[Value], start: Value, stop: Value) -> Iterator[tuple[Value, list[Value], Value]]:
+    """Walk a range of row-major elements, a row or a part of one at a time.
+
+    Gives each run's flat index, its position on every axis, and its length.
+    """
+    if len(shape) == 1:
+        yield start, [start], stop - start
+        return
+    flat, counters = cg.Variable(start), [cg.Variable(index) for index in unravel(start, shape)]
+    with cg.while_loop(lambda: flat.value < stop):
+        position = [counter.value for counter in counters]
+        length = cg.smaller(shape[-1] - position[-1], stop - flat.value)
+        yield flat.value, position, length
+        flat.value += length
+        counters[-1].value = 0
+        carry = cg.as_value(True)
+        for counter, size in zip(counters[-2::-1], shape[-2::-1]):
+            advanced = counter.value + carry.to(cg.i64)
+            carry = advanced == size
+            counter.value = cg.select(carry, 0, advanced)
+
+
+def vectors(
+    length: Index, lanes: int | None = None, *, unroll: int = 1
+) -> Iterator[tuple[Value, Value | None]]:
+    """Walk a row by whole vectors, then its tail. Gives an offset, and the `count` for loads and stores."""
+    lanes = lanes or cg.lanes()
+    rest = cg.as_value(length) % lanes
+    whole = length - rest
+    for start in cg.loop(0, whole, lanes, unroll=unroll):
+        yield start, None
+    with cg.when(rest > 0):
+        yield whole, rest
+
+
+def load_strided(source: cg.Pointer, stride: Value, lanes: int, count: Index | None = None) -> Value:
+    """Elements a stride apart. Lanes from `count` on are zero."""
+    if count is None:
+        return cg.join([source[lane * stride] for lane in range(lanes)])
+    staged = cg.local(source.scalar.computed_as, lanes)
+    staged.store(0, cg.zeros(staged.scalar, lanes))
+    for lane in cg.loop(cg.smaller(count, lanes)):
+        staged[lane] = source[lane * stride]
+    return staged.load(lanes=lanes)
