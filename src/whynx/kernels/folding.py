@@ -1,0 +1,129 @@
+"""Folds along one axis, shared by reductions, softmax and the norms."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Pointer, Scalar, Value, loop
+from whynx.kernels.walking import vectors
+
+# Partial results are set aside this often, so that a long sum's rounding error grows slowly.
+_STEPS_PER_BLOCK = 256
+_CHAINS = 4  # independent accumulators, to hide an addition's latency
+
+
+class Fold(NamedTuple):
+    combine: Callable[[Value, Value], Value]
+    identity: Callable[[Scalar], float]
+
+
+def lowest(scalar: Scalar) -> float:
+    return -math.inf if scalar.is_float else -(1 << (scalar.bits - 1)) if scalar.kind == "signed" else 0
+
+
+def highest(scalar: Scalar) -> float:
+    return math.inf if scalar.is_float else (1 << scalar.bits) - 1 + lowest(scalar)
+
+
+SUM = Fold(operator.add, lambda _: 0)
+PRODUCT = Fold(operator.mul, lambda _: 1)
+MAXIMUM = Fold(cg.maximum, lowest)
+MINIMUM = Fold(cg.minimum, highest)
+MAXIMUM_IGNORING_NAN = Fold(lambda total, x: cg.larger(x, total), lowest)
+
+
+class Place(NamedTuple):
+    """Where one vector of a tensor is."""
+
+    offset: Value
+    lanes: int
+    count: Value | None
+
+    def load(self, tensor: Pointer) -> Value:
+        return tensor.load(self.offset, lanes=self.lanes, count=self.count)
+
+    def store(self, tensor: Pointer, value: Value) -> None:
+        tensor.store(self.offset, value, count=self.count)
+
+
+class Row(NamedTuple):
+    """One contiguous axis. A fold over it gives a scalar."""
+
+    start: Value
+    length: Value
+    scalar: Scalar
+
+    def places(self) -> Iterator[Place]:
+        lanes = cg.lanes(self.scalar)
+        for i, count in vectors(self.length, lanes):
+            yield Place(self.start + i, lanes, count)
+
+    def fold(self, fold: Fold, term: Callable[[Place], Value]) -> Value:
+        lanes = cg.lanes(self.scalar)
+        identity, step = cg.constant(fold.identity(self.scalar), self.scalar, lanes), _CHAINS * lanes
+        total, bulk = cg.Variable(identity), self.length // step * step
+        for block in loop(0, bulk, step * _STEPS_PER_BLOCK):
+            chains = [cg.Variable(identity) for _ in range(_CHAINS)]
+            for i in loop(block, cg.smaller(block + step * _STEPS_PER_BLOCK, bulk), step):
+                for number, chain in enumerate(chains):
+                    place = Place(self.start + i + number * lanes, lanes, None)
+                    chain.value = fold.combine(chain.value, term(place))
+            a, b, c, d = (chain.value for chain in chains)
+            total.value = fold.combine(total.value, fold.combine(fold.combine(a, b), fold.combine(c, d)))
+        for i in loop(bulk, self.length, lanes):
+            left = self.length - i
+            value = cg.select(cg.first_lanes(left, lanes), term(Place(self.start + i, lanes, left)), identity)
+            total.value = fold.combine(total.value, value)
+        return cg.reduce_lanes(total.value, fold.combine)
+
+
+class Columns(NamedTuple):
+    """Neighbouring axes, one in each of the first `width` lanes. A fold gives a vector."""
+
+    start: Value
+    length: Value
+    scalar: Scalar
+    stride: Value
+    width: Value
+
+    def _place(self, i: Value) -> Place:
+        return Place(self.start + i * self.stride, cg.lanes(self.scalar), self.width)
+
+    def places(self) -> Iterator[Place]:
+        return map(self._place, loop(self.length))
+
+    def fold(self, fold: Fold, term: Callable[[Place], Value]) -> Value:
+        identity = cg.constant(fold.identity(self.scalar), self.scalar, cg.lanes(self.scalar))
+        total = cg.Variable(identity)
+        for block in loop(0, self.length, _STEPS_PER_BLOCK):
+            partial = cg.Variable(identity)
+            for i in loop(block, cg.smaller(block + _STEPS_PER_BLOCK, self.length)):
+                partial.value = fold.combine(partial.value, term(self._place(i)))
+            total.value = fold.combine(total.value, partial.value)
+        return total.value
+
+
+def parallel_axes(
+    outer: Value, length: Value, inner: Value, scalar: Scalar, *, innermost: bool, cycles_per_vector: int
+) -> Iterator[tuple[Row | Columns, Place]]:
+    """Share out the middle axis of an [outer, length, inner] tensor. `innermost` promises that inner is 1.
+
+    Also gives the place of each fold's result in an [outer, inner] tensor.
+    """
+    scalar = scalar.computed_as
+    lanes = cg.lanes(scalar)
+    strips = 1 if innermost else cg.ceil_div(inner, lanes)
+    steps = length // lanes + 8 if innermost else length
+    for start, stop in cg.parallel_ranges(outer * strips, cycles=outer * strips * steps * cycles_per_vector):
+        for number in loop(start, stop):
+            if innermost:
+                yield Row(number * length, length, scalar), Place(number, 1, None)
+            else:
+                block, strip = cg.divide_toward_zero(number, strips)
+                column, width = strip * lanes, inner - strip * lanes
+                axis = Columns(block * length * inner + column, length, scalar, inner, width)
+                yield axis, Place(block * inner + column, lanes, width)

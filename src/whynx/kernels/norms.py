@@ -1,0 +1,96 @@
+"""Softmax, LayerNorm and RMSNorm. 16-bit floats are computed as float32."""
+
+from __future__ import annotations
+
+from whynx import codegen as cg
+from whynx.codegen import Float, Int, Pointer, Scalar, Value, kernel
+from whynx.kernels.folding import MAXIMUM_IGNORING_NAN, SUM, Columns, Place, Row, parallel_axes
+from whynx.kernels.functions import exp_of_nonpositive, log
+
+
+@kernel
+def softmax(
+    x: Pointer,
+    out: Pointer,
+    outer: Int,
+    length: Int,
+    inner: Int,
+    *,
+    innermost: bool,
+    logarithm: bool = False,
+    scalar: Scalar = cg.f32,
+) -> None:
+    """Softmax, or its logarithm, along the middle axis. `innermost` promises inner = 1. out may be x."""
+    for axis, _ in parallel_axes(outer, length, inner, scalar, innermost=innermost, cycles_per_vector=10):
+        _softmax_of(axis, x.of(scalar), out.of(scalar), logarithm)
+
+
+def _softmax_of(axis: Row | Columns, x: Pointer, out: Pointer, logarithm: bool) -> None:
+    peak = axis.fold(MAXIMUM_IGNORING_NAN, lambda place: place.load(x))  # NaN reaches the sum anyway
+    keeps_weights = not logarithm and out.scalar == axis.scalar
+
+    def weight(place: Place) -> Value:
+        value = exp_of_nonpositive(place.load(x) - peak)
+        if keeps_weights:
+            place.store(out, value)
+        return value
+
+    total = axis.fold(SUM, weight)
+    correction = log(total) if logarithm else 1.0 / total
+    for place in axis.places():
+        if logarithm:
+            place.store(out, place.load(x) - peak - correction)
+        else:
+            place.store(out, (place.load(out) if keeps_weights else weight(place)) * correction)
+
+
+@kernel
+def layer_norm(
+    x: Pointer,
+    residual: Pointer,
+    scale: Pointer,
+    bias: Pointer,
+    out: Pointer,
+    total: Pointer,
+    rows: Int,
+    length: Int,
+    epsilon: Float,
+    *,
+    centred: bool = True,
+    has_scale: bool = True,
+    has_bias: bool = True,
+    has_residual: bool = False,
+    scalar: Scalar = cg.f32,
+) -> None:
+    """out = normalised(x) * scale + bias for each row. RMSNorm is the one that is not `centred`.
+
+    With a residual, x + residual is stored in `total` and normalised. out may be x or total, and total may
+    be x or residual. Pointers that the flags leave out are never used.
+    """
+    x, residual, scale, bias, out, total = (
+        each.of(scalar) for each in (x, residual, scale, bias, out, total)
+    )
+    for row, _ in parallel_axes(rows, length, cg.as_value(1), scalar, innermost=True, cycles_per_vector=6):
+        if has_residual:
+            for place in row.places():
+                place.store(total, place.load(x) + place.load(residual))
+        source = total if has_residual else x
+        mean, factor = row_statistics(row, source, epsilon, centred=centred)
+        for place in row.places():
+            result = (place.load(source) - mean) * factor
+            column = place._replace(offset=place.offset - row.start)
+            if has_scale:
+                result *= column.load(scale)
+            place.store(out, result + column.load(bias) if has_bias else result)
+
+
+def row_statistics(row: Row | Columns, x: Pointer, epsilon: Value, *, centred: bool) -> tuple[Value, Value]:
+    """The mean, and one over the standard deviation. Two passes, since E[x²] - E[x]² cancels badly."""
+    size = row.length.to(row.scalar)
+    mean = row.fold(SUM, lambda place: place.load(x)) / size if centred else cg.constant(0, row.scalar)
+
+    def squared_deviation(place: Place) -> Value:
+        deviation = place.load(x) - mean
+        return deviation * deviation
+
+    return mean, 1.0 / cg.sqrt(row.fold(SUM, squared_deviation) / size + epsilon.to(row.scalar))
