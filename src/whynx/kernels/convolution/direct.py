@@ -1,0 +1,185 @@
+"""Dense and grouped convolution, as a matrix product whose rows are read where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Int, Pointer, Registers, Value, kernel, loop
+from whynx.kernels.convolution.filters import Filters
+from whynx.kernels.convolution.products import UNROLL, accumulate, even_tiles, prefetch_row, store_finished
+from whynx.kernels.convolution.windows import (
+    Image,
+    Result,
+    Table,
+    even_share,
+    locate_rows,
+    locate_taps,
+    most_windows,
+)
+from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
+from whynx.kernels.tiles import Tile
+
+# A task's weights, the next task's, and its pixels share the L2 cache.
+_WEIGHT_FLOATS = 24 << 10
+_PIXEL_FLOATS = 52 << 10
+_FEWEST_WINDOWS, _MOST_WINDOWS = 54, 384
+_TASKS_PER_THREAD = 4
+_CHEAP_EPILOGUE = 12  # a dearer one is compiled for one row of a tile, not for all
+
+
+class _Split(NamedTuple):
+    """Tasks are blocks of `windows` by `panels`, numbered so that neighbours share their pixels."""
+
+    windows: Value
+    panels: Value
+
+
+def _split(image: Image, filters: Filters, tile: Tile, threads: Value) -> _Split:
+    all_panels = cg.ceil_div(filters.outputs, tile.width)
+    cached = cg.larger(_PIXEL_FLOATS // (filters.inputs * filters.groups), _FEWEST_WINDOWS)
+    most = cg.smaller(cg.smaller(cached, _MOST_WINDOWS), most_windows(image.taps) - tile.rows)
+    windows = even_share(image.windows, most, tile.rows)
+    panels = even_share(
+        all_panels, cg.larger(_WEIGHT_FLOATS // (image.taps * filters.inputs * tile.width), 1)
+    )
+    # With many threads, cut the windows finer first: each task then still writes whole rows.
+    wanted = cg.ceil_div(cg.select(threads > 1, threads * _TASKS_PER_THREAD, 1), filters.groups)
+    finer = cg.ceil_div(image.windows, cg.ceil_div(wanted, cg.ceil_div(all_panels, panels)))
+    windows = even_share(image.windows, cg.smaller(windows, cg.larger(finer, _FEWEST_WINDOWS)), tile.rows)
+    finer = cg.ceil_div(all_panels, cg.ceil_div(wanted, cg.ceil_div(image.windows, windows)))
+    return _Split(windows, cg.smaller(panels, finer))
+
+
+@kernel
+def convolve(
+    image: Image,
+    filters: Filters,
+    result: Result,
+    operands: EpilogueOperands,
+    *,
+    tile: Tile,
+    epilogue: Epilogue = PLAIN,
+) -> None:
+    """result[window, group * outputs + o] = epilogue(sum of tap's pixel[group * inputs + i] * weight).
+
+    Each sum is taken in order of tap, then input. The result shares no memory with an operand.
+    """
+    cg.return_if((image.windows == 0) | (filters.outputs == 0))
+    taps, width = image.taps, tile.width
+    panel_floats, all_panels = taps * filters.tap_rows * width, cg.ceil_div(filters.outputs, width)
+    cycles = (
+        cg.larger(image.windows, 4) * filters.groups * all_panels * (panel_floats + 128) // (2 * cg.lanes())
+    )
+    split = _split(image, filters, tile, cg.useful_threads(cycles))
+    across = cg.ceil_div(all_panels, split.panels)
+    for task in cg.parallel(
+        cg.ceil_div(image.windows, split.windows) * filters.groups * across, cycles=cycles
+    ):
+        block, strip = cg.divide_toward_zero(task, filters.groups * across)
+        group, part = cg.divide_toward_zero(strip, across)
+        first, first_panel = block * split.windows, part * split.panels
+        count = cg.smaller(image.windows - first, split.windows)
+        panels = cg.smaller(all_panels - first_panel, split.panels)
+        sources = locate_taps(image, first, count, group * filters.inputs)
+        rows = locate_rows(result, image, first, count)
+
+        weights = filters.data + (group * all_panels + first_panel) * panel_floats
+        upcoming = cg.select_pointer(
+            strip + 1 < filters.groups * across, weights + panels * panel_floats, filters.data
+        )
+        ahead, pace = (
+            cg.Variable(upcoming.address),
+            cg.ceil_div(UNROLL * width * 4, cg.ceil_div(count, tile.rows)),
+        )
+        for window, height in even_tiles(count, tile):
+            pixels, places = sources.skipping(window), [rows.at(0, window + i) for i in range(tile.rows)]
+            for panel in loop(panels):
+                start = (first_panel + panel) * width
+                column, columns = group * filters.outputs + start, filters.outputs - start
+                for row in places:
+                    prefetch_row(result, row, column, operands, epilogue, width)
+                factors = filters._replace(data=weights + panel * panel_floats)
+                fast = (height == tile.rows) & (columns >= width)
+                for in_registers in (
+                    cg.both_ways(fast) if epilogue.expression.cycles <= _CHEAP_EPILOGUE else [False]
+                ):
+                    if in_registers:
+                        totals = _sum_tile(pixels, factors, taps, tile, ahead, pace)
+                        for i, j in totals:
+                            store_finished(
+                                totals[i, j], result, places[i], column + j * cg.lanes(), operands, epilogue
+                            )
+                    else:
+                        sums = cg.local(cg.f32, tile.rows * width)
+                        _multiply.specialise(tile=tile).call(
+                            pixels, height, factors, taps, sums, ahead.value, pace
+                        )
+                        ahead.value += taps * (filters.inputs // UNROLL) * pace
+                        _finish(
+                            sums,
+                            rows.skipping(window),
+                            height,
+                            column,
+                            columns,
+                            result,
+                            operands,
+                            tile,
+                            epilogue,
+                        )
+
+
+def _sum_tile(
+    pixels: Table, panel: Filters, taps: Value, tile: Tile, ahead: cg.Variable, pace: Value
+) -> Registers:
+    sums = cg.zeroed_registers(tile.rows, tile.vectors)
+    for tap in loop(taps):
+        rows = [pixels.pixel(tap, i) for i in range(tile.rows)]
+        accumulate(
+            sums, rows, panel.data + tap * panel.tap_rows * tile.width, panel.inputs, tile, ahead, pace
+        )
+    return sums
+
+
+@kernel
+def _multiply(
+    pixels: Table,
+    height: Int,
+    panel: Filters,
+    taps: Int,
+    out: Floats,
+    upcoming: Int,
+    pace: Int,
+    *,
+    tile: Tile,
+) -> None:
+    ahead = cg.Variable(upcoming)
+    for full in cg.both_ways(height == tile.rows):
+        sums = _sum_tile(
+            pixels, panel, taps, tile if full else tile._replace(rows=tile.rows - 1), ahead, pace
+        )
+        for i, j in sums:
+            out.store(i * tile.width + j * cg.lanes(), sums[i, j])
+
+
+def _finish(
+    sums: Pointer,
+    rows: Table,
+    height: Value,
+    column: Value,
+    columns: Value,
+    result: Result,
+    operands: Sequence[Pointer],
+    tile: Tile,
+    epilogue: Epilogue,
+) -> None:
+    lanes = cg.lanes()
+    for whole in cg.both_ways(columns >= tile.width):
+        for i in loop(height):
+            row = rows.at(0, i)
+            for j in range(0, tile.width, lanes) if whole else loop(0, columns, lanes):
+                count = None if whole else columns - j
+                store_finished(
+                    sums.load(i * tile.width + j), result, row, column + j, operands, epilogue, count
+                )

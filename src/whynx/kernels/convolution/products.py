@@ -1,0 +1,84 @@
+"""What the direct and the Winograd form share: the tile loop, and the way from sums to the result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from whynx import codegen as cg
+from whynx.codegen import Index, Pointer, Registers, Value, loop
+from whynx.kernels.convolution.windows import Result
+from whynx.kernels.epilogues import Epilogue
+from whynx.kernels.tiles import Tile
+
+UNROLL = 4
+
+
+def accumulate(
+    sums: Registers,
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    depth: Value,
+    tile: Tile,
+    ahead: cg.Variable,
+    pace: Value,
+) -> None:
+    """sums += rows[:, :depth] @ panel.
+
+    Every `UNROLL` steps, the address `ahead` is prefetched and moves on by `pace` bytes.
+    """
+
+    def update(k: Value, step: int) -> None:
+        weights = [
+            (panel + k * tile.width).load(step * tile.width + j * cg.lanes()) for j in range(tile.vectors)
+        ]
+        for i, row in enumerate(rows):
+            value = cg.splat((row + k)[step])
+            for j, weight in enumerate(weights):
+                sums[i, j] = cg.fma(value, weight, sums[i, j])
+
+    whole = depth & -UNROLL
+    for k in loop(0, whole, UNROLL):
+        for line in range(0, tile.width * 4, cg.CACHE_LINE):
+            Pointer.at(ahead.value).prefetch(line, level=2)
+        ahead.value += pace
+        for step in range(UNROLL):
+            update(k, step)
+    for k in loop(whole, depth):
+        update(k, 0)
+
+
+def even_tiles(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
+    """A loop over tiles' first rows and heights. Heights differ by one at most, so none is left thin."""
+    count = cg.ceil_div(rows, tile.rows)
+    height, taller = cg.divide_toward_zero(rows, count)
+    for number in loop(count):
+        yield number * height + cg.smaller(number, taller), height + (number < taller).to(cg.i64)
+
+
+def store_finished(
+    sums: Value,
+    result: Result,
+    row: Value,
+    column: Value,
+    operands: Sequence[Pointer],
+    epilogue: Epilogue,
+    count: Index | None = None,
+) -> None:
+    element = row * result.row_stride + column
+    finished = epilogue.finish(sums, operands, row=row, column=column, element=element, count=count)
+    result.data.of(epilogue.expression.scalar).store(element, finished, count=count)
+
+
+def prefetch_row(
+    result: Result, row: Value, column: Value, operands: Sequence[Pointer], epilogue: Epilogue, columns: int
+) -> None:
+    """Ask for the lines that `store_finished` will touch, while there are still products to hide the wait."""
+    types = epilogue.expression.operand_types
+    full = [
+        pointer.of(types[number])
+        for number, (pointer, extent) in enumerate(zip(operands, epilogue.operands), start=1)
+        if extent == "full" and number in types
+    ]
+    for pointer in (result.data.of(epilogue.expression.scalar), *full):
+        for line in range(0, columns, cg.CACHE_LINE // pointer.scalar.size):
+            (pointer + (row * result.row_stride + column)).prefetch(line)
