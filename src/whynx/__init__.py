@@ -1,1 +1,105 @@
-"""An ONNX runtime that tells you why."""
+"""An ONNX runtime that tells you why.
+
+`import whynx as ort` stands in for `import onnxruntime as ort`.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from whynx.diagnostics import Diagnostic
+from whynx.diagnostics.errors import (
+    EngineError,
+    Fail,
+    InvalidArgument,
+    InvalidGraph,
+    InvalidProtobuf,
+    NoSuchFile,
+    NotImplemented,
+    RuntimeException,
+    WhynxError,
+    WhynxWarning,
+)
+
+if TYPE_CHECKING:
+    from whynx import backend as backend
+    from whynx.api.binding import IOBinding
+    from whynx.api.custom import custom_operator
+    from whynx.api.dropin import as_onnxruntime
+    from whynx.api.environment import (
+        disable_telemetry_events,
+        enable_telemetry_events,
+        get_all_providers,
+        get_available_providers,
+        get_device,
+        preload_dlls,
+        set_default_logger_severity,
+        set_default_logger_verbosity,
+        set_seed,
+    )
+    from whynx.api.metadata import ModelMetadata, NodeArg
+    from whynx.api.options import (
+        ExecutionMode,
+        ExecutionOrder,
+        GraphOptimizationLevel,
+        RunOptions,
+        SessionOptions,
+    )
+    from whynx.api.session import InferenceSession
+    from whynx.api.values import OrtValue
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Diagnostic",
+    "EngineError",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelMetadata",
+    "NoSuchFile",
+    "NodeArg",
+    "NotImplemented",
+    "OrtValue",
+    "RunOptions",
+    "RuntimeException",
+    "SessionOptions",
+    "WhynxError",
+    "WhynxWarning",
+    "as_onnxruntime",
+    "custom_operator",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+
+# Searched in this order, lightest first: numpy and onnx load only for a name that needs them.
+_MODULES = ("dropin", "environment", "options", "values", "metadata", "binding", "custom", "session")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "backend":
+        return importlib.import_module("whynx.backend")
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(importlib.import_module(f"whynx.api.{module}"), name, None):
+                globals()[name] = found
+                return found
+    raise AttributeError(f"module 'whynx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,16 +2,192 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import copy
+import itertools
+import os
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
-from whynx.formats import ModelSource, load_model
-from whynx.interpreter import Interpreter
+from whynx.api.binding import IOBinding
+from whynx.api.environment import CPU_PROVIDER, Providers, check_providers, seed_for_session
+from whynx.api.loading import load_with_options
+from whynx.api.metadata import ModelMetadata, NodeArg, describe_outputs
+from whynx.api.notices import bad_argument
+from whynx.api.options import RunOptions, SessionOptions
+from whynx.api.profile import Trace
+from whynx.api.runner import Runner
+from whynx.api.values import OrtValue, unboxed
+from whynx.diagnostics import Diagnostic
+from whynx.diagnostics.codes.sessions import TERMINATED
+from whynx.diagnostics.faults import Stopped
+from whynx.formats import LoadedModel, ModelSource
+from whynx.interpreter import Run
 
 
 class InferenceSession:
-    def __init__(self, path_or_bytes: ModelSource) -> None:
-        self._interpreter = Interpreter(load_model(path_or_bytes).model)
+    """Loads a model and runs it, as onnxruntime's class of this name does.
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        return self._interpreter.run(input_feed, output_names or None)
+    The model is a path, bytes, a binary file, a `ModelProto` or `hf://owner/repo/file.onnx`. It is read once.
+    Threads may share a session, and it pickles, weights and all.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(
+                f"sess_options is a {type(sess_options).__module__}.{type(sess_options).__name__}, "
+                "not a whynx.SessionOptions"
+            )
+        check_providers(providers)
+        options = copy.copy(sess_options) if sess_options else SessionOptions()
+        self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
+        with self._trace.span("session_initialization") if self._trace else nullcontext():
+            self._start(load_with_options(path_or_bytes, options), options, seed_for_session())
+
+    def _start(self, loaded: LoadedModel, options: SessionOptions, seed: int) -> None:
+        # The model holds copies of these by now.
+        options._initializers, options._external_tensors, options._external_files = {}, {}, {}
+        self._loaded = loaded
+        self._sess_options = options
+        self._model_path = loaded.path and os.fspath(loaded.path)  # client libraries read this
+        self._runner = Runner(loaded, options)
+        self._seed = seed
+        self._numbers = itertools.count()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The named values of the graph, inner ones too; with no names, its outputs.
+
+        The results belong to the caller, and the feeds are never written.
+        """
+        if isinstance(output_names, str):
+            raise bad_argument(f"output_names is the string {output_names!r}", f"pass [{output_names!r}]")
+        outputs = tuple(output_names) if output_names else None
+        should_stop = None if run_options is None else lambda: run_options.terminate
+        run = Run(self._seed, next(self._numbers), should_stop)
+        try:
+            if run_options is not None and run_options.terminate:
+                raise Stopped
+            if self._trace is None:
+                return self._runner.run(input_feed, outputs, run)
+            with self._trace.span("model_run"):
+                return self._runner.run(input_feed, outputs, run)
+        except Stopped:
+            raise Diagnostic(
+                TERMINATED, "the run was stopped, because its terminate flag is set"
+            ).error() from None
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, and then call `callback(results, user_data, error)` there.
+
+        `error` is the message of a fault, or empty.
+        """
+        feeds = dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, message = self.run(output_names, feeds, run_options), ""
+            except Exception as error:
+                results, message = [], str(error)
+            callback(results, user_data, message)
+
+        threading.Thread(target=work, name="whynx run_async").start()
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        feeds = {name: unboxed(value) for name, value in input_dict_ort_values.items()}
+        return [OrtValue(result) for result in self.run(output_names, feeds, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(lambda names, feeds: self.run(names, feeds, run_options))
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that every run must feed."""
+        return [
+            NodeArg.declared(value) for value in self._loaded.model.graph.inputs if not value.is_initializer()
+        ]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default. Before IR version 4 every initializer had to be listed as one."""
+        model = self._loaded.model
+        return [
+            NodeArg.declared(value)
+            for value in model.graph.inputs
+            if value.is_initializer() and model.ir_version >= 4
+        ]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._outputs_meta)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata.of(self._loaded.model)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[Any, Any]] | None = None
+    ) -> None:
+        check_providers(providers)
+
+    def disable_fallback(self) -> None:
+        """Has no effect: there is one provider."""
+
+    def enable_fallback(self) -> None:
+        """Has no effect: there is one provider."""
+
+    def end_profiling(self) -> str:
+        """Write the trace and return its path, which is empty if profiling is off."""
+        trace, self._trace = self._trace, None
+        return trace.save() if trace else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._trace.start_ns if self._trace else 0
+
+    @cached_property
+    def _outputs_meta(self) -> list[NodeArg]:
+        return describe_outputs(self._loaded.model)
+
+    @property
+    def _value_names(self) -> Collection[str]:
+        return self._runner.interpreter.values
+
+    def __getstate__(self) -> tuple[LoadedModel, SessionOptions]:
+        return self._loaded, self._sess_options
+
+    def __setstate__(self, state: tuple[LoadedModel, SessionOptions]) -> None:
+        self._trace = None
+        self._start(*state, seed_for_session())

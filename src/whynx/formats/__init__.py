@@ -7,7 +7,8 @@ from whynx.formats.graphs import Irregularity
 from whynx.formats.identify import Format
 from whynx.formats.literals import typed_value
 from whynx.formats.load import LoadedModel, ModelSource, load_model
-from whynx.formats.save import save_model, to_proto
+from whynx.formats.save import save_model
+from whynx.formats.serialize import to_proto
 from whynx.formats.types import MapType, type_name
 from whynx.formats.weight import Weight, tensor_array
 

@@ -44,6 +44,7 @@ class Table:
             raise ValueError(f"it nests deeper than the limit of {_MAX_DEPTH}")
         self._buffer = buffer
         self._depth = depth
+        buffer.claim(position, 0)
         self._table = flatbuffers.Table(buffer.data, position)
         vtable = position - self._get(number_types.SOffsetTFlags, position)
         size = self._get(number_types.VOffsetTFlags, vtable)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import onnx
 import onnx_ir as ir
@@ -24,6 +24,7 @@ from whynx.formats.identify import Format, identify
 from whynx.formats.naming import check_name
 from whynx.formats.ort import read_ort
 from whynx.formats.protobuf import read_protobuf
+from whynx.formats.serialize import to_proto_with_external_data
 from whynx.formats.source import FETCH_AGAIN, Source, open_source
 from whynx.formats.tensors import TensorReader
 from whynx.formats.textual import read_text
@@ -40,6 +41,16 @@ class LoadedModel:
     warnings: tuple[Diagnostic, ...] = ()
     irregularities: tuple[Irregularity, ...] = ()
     external_files: tuple[Path, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph is too deep for pickle, so it goes as ONNX. Its weights go apart, as they may pass 2 GiB."""
+        data = io.BytesIO()
+        proto = to_proto_with_external_data(self.model, "weights", data)
+        return _unpickle, (proto.SerializeToString(), data.getvalue(), self.path, self.format)
+
+
+def _unpickle(graph: bytes, weights: bytes, path: Path | None, found: Format) -> LoadedModel:
+    return dataclasses.replace(load_model(graph, data_files={"weights": weights}), path=path, format=found)
 
 
 def load_model(

@@ -49,7 +49,7 @@ class TensorReader:
                     proto,
                     f"is {dtype.numpy()}{list(shape)}, but was given as {offer.dtype}{list(offer.shape)}",
                 )
-            return offer.copy()
+            return _aligned_copy(offer)
         if dtype == ir.DataType.STRING:
             self._require(proto, math.prod(shape), len(proto.string_data), "strings")
             return as_text(np.array(list(proto.string_data), object)).reshape(shape)
@@ -127,9 +127,7 @@ class TensorReader:
             values = ir.serde.TensorProtoTensor(clean).numpy()
         except ValueError as error:
             raise self._bad(original, f"holds values that its type does not have ({error})") from None
-        array = allocate(values.shape, values.dtype)
-        array[...] = values.view(np.uint8) if values.dtype == bool else values
-        return array
+        return _aligned_copy(values)
 
     def _element_type(self, proto: onnx.TensorProto) -> ir.DataType:
         if proto.data_type in _ELEMENT_TYPES:
@@ -175,3 +173,11 @@ class TensorReader:
             help="download or export the file again",
             tensor=name,
         )
+
+
+def _aligned_copy(values: Array) -> Array:
+    if values.dtype == object:
+        return values.copy()
+    array = allocate(values.shape, values.dtype)
+    array[...] = values.view(np.uint8) if values.dtype == bool else values
+    return array

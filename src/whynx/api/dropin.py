@@ -1,0 +1,42 @@
+"""Makes `import onnxruntime` give whynx.
+
+The folder `standin` holds a package and a distribution of that name. Putting it first on the path is all
+that it takes, so specs, metadata and child processes need no hook.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from whynx.api.notices import warn
+from whynx.diagnostics import Diagnostic
+from whynx.diagnostics.codes.sessions import ALREADY_IMPORTED
+
+STANDIN = str(Path(__file__).parents[1] / "standin")
+
+
+def as_onnxruntime() -> None:
+    """From now on `import onnxruntime` gives whynx, in this process and in those that it starts."""
+    sys.path[:] = [STANDIN, *(entry for entry in sys.path if entry != STANDIN)]
+    os.environ["PYTHONPATH"] = python_path()
+    present = sys.modules.get("onnxruntime")
+    if present is not None and not (getattr(present, "__file__", None) or "").startswith(STANDIN):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "onnxruntime"]:
+            del sys.modules[name]
+        warn(
+            Diagnostic(
+                ALREADY_IMPORTED,
+                "onnxruntime is imported already, and the modules that did so keep the real one",
+                help=(
+                    "call whynx.as_onnxruntime() before other imports, or start the program with whynx exec",
+                ),
+            )
+        )
+
+
+def python_path() -> str:
+    """The `PYTHONPATH` under which a Python imports whynx for onnxruntime."""
+    others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return os.pathsep.join([STANDIN, *(entry for entry in others if entry and entry != STANDIN)])

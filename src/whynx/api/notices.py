@@ -1,0 +1,22 @@
+"""How the session's companions warn and refuse."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import warnings
+
+from whynx.diagnostics import Diagnostic, WhynxError, WhynxWarning
+from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
+
+
+def warn(diagnostic: Diagnostic) -> None:
+    """Give a warning that points at the caller's line, however deep in whynx it arises."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "whynx":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(WhynxWarning(dataclasses.replace(diagnostic, severity="warning")), stacklevel=level)
+
+
+def bad_argument(headline: str, *help: str) -> WhynxError:
+    return Diagnostic(BAD_ARGUMENT, headline, help=help).error()

@@ -1,0 +1,144 @@
+"""Settings of a session and of a run, under onnxruntime's names and with its defaults."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+from whynx.api.environment import check_providers
+from whynx.api.notices import warn
+from whynx.diagnostics import Diagnostic
+from whynx.diagnostics.codes.sessions import NATIVE_LIBRARY
+
+if TYPE_CHECKING:
+    from whynx.api.values import OrtValue
+
+
+class GraphOptimizationLevel(IntEnum):
+    """`ORT_DISABLE_ALL` runs the graph as written, node by node in numpy. The other levels are all alike."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _table() -> Any:
+    return field(default_factory=dict, init=False, repr=False)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class SessionOptions:
+    """A session reads its options once, when it is created."""
+
+    intra_op_num_threads: int = 0  # 0: one for each core that this process may use
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    optimized_model_filepath: str | os.PathLike[str] = ""
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+
+    # Kept for callers that set them. They tune parts of onnxruntime that whynx does not have.
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    _config: dict[str, str] = _table()
+    _sizes_by_name: dict[str, int] = _table()
+    _sizes_by_denotation: dict[str, int] = _table()
+    _initializers: dict[str, OrtValue] = _table()
+    _external_tensors: dict[str, OrtValue] = _table()
+    _external_files: dict[str, bytes] = _table()
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._config[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._config, key, "SessionOptions")
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self._sizes_by_name[name] = size
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._sizes_by_denotation[denotation.lower()] = size
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Use `value` in place of the model's initializer of that name."""
+        self._initializers[name] = value
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        self._external_tensors.update(zip(names, values, strict=True))
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._external_files[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def add_provider(self, name: str, options: Any = None) -> None:
+        check_providers([name])
+
+    def has_providers(self) -> bool:
+        return False
+
+    def register_custom_ops_library(self, path: str) -> None:
+        warn(
+            Diagnostic(
+                NATIVE_LIBRARY,
+                f"{path} is built against onnxruntime, so whynx leaves it out",
+                help=("if the model needs its operators, define them with whynx.custom_operator",),
+            )
+        )
+
+    def __copy__(self) -> SessionOptions:
+        twin = SessionOptions()
+        for item in fields(self):
+            setattr(twin, item.name, copy.copy(getattr(self, item.name)))
+        return twin
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class RunOptions:
+    """Set `terminate`, from any thread, to stop the runs that were given these options."""
+
+    terminate: bool = False
+    only_execute_path_to_fetches: bool = False  # whynx always does
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _config: dict[str, str] = _table()
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._config[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._config, key, "RunOptions")
+
+
+def _entry(config: dict[str, str], key: str, owner: str) -> str:
+    if key not in config:
+        raise RuntimeError(f"{owner} has no config entry {key!r}")
+    return config[key]

@@ -1,0 +1,49 @@
+"""The trace that `SessionOptions.enable_profiling` asks for, in Chrome's format."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from whynx.formats import write_atomically
+
+
+class Trace:
+    def __init__(self, prefix: str) -> None:
+        self.start_ns = time.time_ns()
+        self._origin = time.perf_counter_ns()
+        self._path = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_ns // 10**6 % 1000:03}.json"
+        self._events: list[dict[str, Any]] = []
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        start = time.perf_counter_ns()
+        try:
+            yield
+        finally:
+            self.add("Session", name, start, time.perf_counter_ns())
+
+    def add(self, category: str, name: str, start_ns: int, end_ns: int, **details: Any) -> None:
+        """Record a span, timed by `time.perf_counter_ns`."""
+        self._events.append(
+            {
+                "cat": category,
+                "name": name,
+                "ph": "X",
+                "pid": os.getpid(),
+                "tid": threading.get_native_id(),
+                "ts": (start_ns - self._origin) / 1000,
+                "dur": (end_ns - start_ns) / 1000,
+                "args": details,
+            }
+        )
+
+    def save(self) -> str:
+        with write_atomically(self._path) as file:
+            file.write(json.dumps(self._events).encode())
+        return self._path

@@ -1,0 +1,11 @@
+"""W05: sessions and their companions."""
+
+from whynx.diagnostics.errors import Fail, InvalidArgument, NotImplemented
+from whynx.diagnostics.record import Code
+
+PROVIDER_NOT_AVAILABLE = Code("W0501", "a provider other than the CPU's was asked for", NotImplemented)
+TERMINATED = Code("W0502", "a run was stopped through RunOptions.terminate", Fail)
+BAD_ARGUMENT = Code("W0503", "an argument does not fit the session", InvalidArgument)
+CUSTOM_OPERATOR_FAULT = Code("W0504", "a custom operator gave no result", Fail)
+NATIVE_LIBRARY = Code("W0505", "a library of onnxruntime operators cannot be used", NotImplemented)
+ALREADY_IMPORTED = Code("W0506", "onnxruntime was imported before whynx took its place", Fail)

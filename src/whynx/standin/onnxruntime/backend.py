@@ -1,0 +1,1 @@
+from whynx.backend import *  # noqa: F403

@@ -1,0 +1,94 @@
+"""The feeds of a command: from files, or made up from a seed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.api.notices import bad_argument
+from whynx.formats import MapType, read_feeds, type_name
+
+_MAX_ELEMENTS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Feeds:
+    values: dict[str, Any]
+    seed: int | None = None  # set if the values are made up
+    sizes: dict[str, int] = field(default_factory=dict)  # what each free dimension was given
+
+
+def gather_feeds(
+    model: ir.Model,
+    specs: Sequence[str | os.PathLike[str]] = (),
+    dims: Mapping[str, int] | None = None,
+    seed: int = 0,
+) -> Feeds:
+    """Read `specs`, or with none make up every input.
+
+    Floats are standard normal. Integers are 0 or 1, which suits ids and masks alike. A free dimension is 1
+    unless `dims` gives it; one that has no name in the model goes by `INPUT:AXIS`.
+    """
+    if specs:
+        if dims:
+            raise bad_argument(
+                "--dim sizes made-up inputs, but these come from files", "leave out one or the other"
+            )
+        return Feeds(read_feeds(specs, model))
+    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+    shapes = {value: _dimensions(value) for value in inputs}
+    sizes = {dim: 1 for shape in shapes.values() for dim in shape if isinstance(dim, str)}
+    for name, size in (dims or {}).items():
+        if name not in sizes:
+            raise bad_argument(
+                f"the model's inputs have no free dimension '{name}'",
+                f"they have {', '.join(sizes) or 'none'}",
+            )
+        sizes[name] = size
+    rng = np.random.default_rng(seed)
+    values = {
+        value.name or "": _make_up(
+            value, value.type, [sizes[d] if isinstance(d, str) else d for d in shape], rng
+        )
+        for value, shape in shapes.items()
+    }
+    return Feeds(values, seed if values else None, sizes)
+
+
+def _dimensions(value: ir.Value) -> list[int | str]:
+    return [
+        dim if isinstance(dim, int) else dim.value or f"{value.name}:{axis}"
+        for axis, dim in enumerate([ir.SymbolicDim(None)] if value.shape is None else value.shape)
+    ]
+
+
+def _make_up(
+    value: ir.Value, type_: ir.TypeProtocol | None, shape: list[int], rng: np.random.Generator
+) -> Any:
+    advice = "give the inputs in a file"
+    match type_:
+        case ir.OptionalType():
+            return _make_up(value, type_.elem_type, shape, rng)
+        case ir.SequenceType():
+            return [_make_up(value, type_.elem_type, shape, rng)]
+        case MapType():
+            return {"a" if type_.key == ir.DataType.STRING else 0: 1.0}
+        case ir.TensorType() if np.prod(shape, dtype=float) > _MAX_ELEMENTS:
+            raise bad_argument(
+                f"'{value.name}' has shape {shape}: over {_MAX_ELEMENTS} elements to make up", advice
+            )
+        case ir.TensorType(dtype=ir.DataType.STRING):
+            return np.array(rng.choice(list("abc"), shape), object)
+        case ir.TensorType(dtype=element) if element.is_integer() or element == ir.DataType.BOOL:
+            # A lone integer is usually a count or a switch, so it is 1.
+            return np.asarray(
+                rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.ones(shape), element.numpy()
+            )
+        case ir.TensorType(dtype=element):
+            return np.asarray(rng.standard_normal(shape, np.float32), element.numpy())
+    raise bad_argument(f"'{value.name}' has type {type_name(type_)}, which cannot be made up", advice)
