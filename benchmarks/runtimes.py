@@ -51,8 +51,11 @@ def _openvino(model: Path, threads: int) -> Run:
 
 
 RUNTIMES = {
-    OURS: Runtime(("whynx.api", "llvmlite.binding"), partial(_session, "whynx", "ORT_ENABLE_ALL")),
-    INTERPRETER: Runtime(("whynx.api",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
+    OURS: Runtime(
+        ("whynx.api.session", "whynx.engine", "llvmlite.binding"),
+        partial(_session, "whynx", "ORT_ENABLE_ALL"),
+    ),
+    INTERPRETER: Runtime(("whynx.api.session",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
     REFERENCE: Runtime(("onnxruntime",), partial(_session, "onnxruntime", "ORT_ENABLE_ALL")),
     "openvino": Runtime(("openvino",), _openvino),
 }

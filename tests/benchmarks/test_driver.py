@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks.contest import ROUNDS, contest
+from benchmarks.models import CASES
+from benchmarks.models.case import cached
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHYNX_MODELS_DIR", str(tmp_path / "models"))
+    return tmp_path / "models"
+
+
+def python(*arguments):
+    root = Path(__file__).parents[2]
+    return subprocess.run([sys.executable, *arguments], cwd=root, capture_output=True, text=True)
+
+
+def test_interrupted_build_leaves_nothing_and_a_finished_one_is_not_repeated(models):
+    def interrupted(path):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cached("model.onnx", interrupted)
+    assert not (models / "model.onnx").exists()
+
+    cached("model.onnx", lambda path: path.write_text("whole"))
+    assert cached("model.onnx", interrupted).read_text() == "whole"
+
+
+def test_built_case_imports_only_numpy():
+    CASES["three-nodes"].path()
+    CASES["three-nodes"].feeds()
+
+    child = python(
+        "-c",
+        "import sys; from benchmarks.models import CASES;"
+        "case = CASES['three-nodes']; case.path(); case.feeds();"
+        "print({'numpy', 'onnx', 'onnxruntime', 'torch', 'huggingface_hub'} & sys.modules.keys())",
+    )
+
+    assert child.stdout.strip() == "{'numpy'}"
+
+
+def test_driver_reports_every_round_in_every_format(tmp_path):
+    child = python("-m", "benchmarks", "three-*", "-t", "1", "-s", "0.05", "-r", "whynx", "-o", str(tmp_path))
+
+    assert child.returncode == 0, child.stdout + child.stderr
+    (record,) = json.loads((tmp_path / "benchmark.json").read_text())["sections"]["speed"][0]["records"]
+    assert [len(entry["seconds"]) for entry in record["runtimes"].values()] == [ROUNDS, ROUNDS]
+    speedup = f"{record['speedup']['whynx']:.2f}×"
+    assert speedup in (tmp_path / "benchmark.md").read_text(encoding="utf-8")
+    assert speedup in ElementTree.parse(tmp_path / "benchmark.svg").getroot().itertext()
+
+
+def test_runtime_outside_the_tolerance_is_not_timed():
+    impossible = replace(CASES["three-nodes"], tolerance=-1)
+
+    entry = contest(impossible, ["onnxruntime"], threads=1, seconds=0)["onnxruntime"]
+
+    assert entry.seconds == []
+    assert "differs" in entry.problem
+
+
+def test_unknown_name_is_a_usage_error():
+    child = python("-m", "benchmarks", "minilm-1x17")
+
+    assert child.returncode == 2
+    assert "minilm-1x17" in child.stderr
