@@ -229,7 +229,9 @@ def _attend_in_panels(problem: _Problem, options: _Options) -> None:
             with cg.when(keys > 0):
                 panel, sums = queries + query * sizes.depth, weighted + query * sizes.value_depth
                 k = (problem.k.row(first), problem.k.row_stride, 1)
-                by_rows.call(k, (panel, 1, 0), (scores, width, 0), keys, sizes.depth, panel)
+                by_rows.call(
+                    k, (panel, 1, 0), (scores, width, 0), keys, sizes.depth, (panel, panel, panel, 0)
+                )
                 block_peak = _finish_scores(scores, problem, query, first, keys, options)
                 softmax = _RunningSoftmax(
                     peaks.load(query, lanes=width), totals.load(query, lanes=width), block_peak, options
@@ -249,7 +251,7 @@ def _attend_in_panels(problem: _Problem, options: _Options) -> None:
                     (sums, width, 1),
                     sizes.value_depth,
                     keys,
-                    sums,
+                    (sums, sums, sums, 0),
                 )
 
     for query in loop(0, sizes.queries, width):

@@ -41,13 +41,13 @@ class Place(NamedTuple):
 
     offset: Value
     lanes: int
-    count: Value | None
+    active: Value | None  # how many lanes exist, if perhaps not all
 
     def load(self, tensor: Pointer) -> Value:
-        return tensor.load(self.offset, lanes=self.lanes, count=self.count)
+        return tensor.load(self.offset, lanes=self.lanes, count=self.active)
 
     def store(self, tensor: Pointer, value: Value) -> None:
-        tensor.store(self.offset, value, count=self.count)
+        tensor.store(self.offset, value, count=self.active)
 
 
 class Row(NamedTuple):

@@ -9,13 +9,13 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 from whynx.kernels.packing import pack_panel
-from whynx.kernels.tiles import Matrix, Panels, Sums, multiply_panels, product_tile
+from whynx.kernels.tiles import Matrix, Panels, Sums, Upcoming, multiply_panels, product_tile
 from whynx.kernels.walking import PerAxis, offset, product, unravel, vectors
 
 # A task's block of the result. Its sums, its rows of `a` and two panels share the L2 cache.
 _BLOCK_ROWS = 132
 _BLOCK_COLUMNS = 64
-_BLOCK_DEPTH = 512
+_BLOCK_DEPTH = 1024
 
 
 class Batch(NamedTuple):
@@ -77,17 +77,20 @@ def matmul(
     """
     tile, grid = product_tile(), _Grid(rows, columns)
     multiply = multiply_panels.specialise(tile=tile, weights=weights)
+    full = dict(zip(epilogue.operands, operands)).get("full", out)
     for task in cg.parallel(grid.blocks, cycles=product_cycles(rows, depth, columns)):
         block = grid.block(task)
         sums = cg.scratch(cg.f32, _BLOCK_ROWS * _BLOCK_COLUMNS)
         first = packed.of(weights) + block.column * depth
+        results, residual = (each.of(cg.f32) + block.row * out_stride + block.column for each in (out, full))
         step = cg.select(rows == 1, cg.larger(depth, 1), _BLOCK_DEPTH)
         for k in loop(0, cg.larger(depth, 1), step):
             part = Matrix(a + block.row * a_stride + k, a_stride, cg.as_value(1))
             panels = Panels(
                 first + k * tile.width, cg.ceil_div(block.columns, tile.width), depth * tile.width
             )
-            upcoming = first + cg.select(k + step < depth, (k + step) * tile.width, _BLOCK_COLUMNS * depth)
+            following = cg.select(k + step < depth, (k + step) * tile.width, _BLOCK_COLUMNS * depth)
+            upcoming = Upcoming(first + following, results, residual, out_stride)
             multiply.call(
                 part, panels, (sums, _BLOCK_COLUMNS, k), block.rows, cg.smaller(depth - k, step), upcoming
             )
@@ -128,7 +131,7 @@ def batched_matmul(
                 pack_panel.specialise(width=tile.width).call(source, panel, steps, block.columns - j)
                 part = Matrix(left + k * a.column_stride, a.row_stride, a.column_stride)
                 target = Sums(sums + j, cg.as_value(_BLOCK_COLUMNS), k)
-                multiply.call(part, (panel, 1, 0), target, block.rows, steps, panel)
+                multiply.call(part, (panel, 1, 0), target, block.rows, steps, (panel, panel, panel, 0))
         _finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
 
 

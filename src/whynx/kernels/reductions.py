@@ -35,13 +35,13 @@ def reduce(
     x, out, unchanged = x.of(scalar), out.of(scalar), operand(0, scalar.computed_as)
     term, finish = before or unchanged, after or unchanged
     for axis, result in parallel_axes(outer, length, inner, scalar, innermost=innermost, cycles_per_vector=2):
-        total = axis.fold(_FOLDS[reduction], lambda place: evaluate(term, [place.load(x)], place.count))
+        total = axis.fold(_FOLDS[reduction], lambda place: evaluate(term, [place.load(x)], place.active))
         if reduction == "mean" and scalar.is_float:
             total /= length.to(total.scalar)
         elif reduction == "mean":
             wide = cg.i64 if scalar.kind == "signed" else cg.u64
             total = cg.divide_toward_zero(total.to(wide), length.to(wide))[0].to(scalar)
-        result.store(out, evaluate(finish, [total], result.count))
+        result.store(out, evaluate(finish, [total], result.active))
 
 
 @kernel

@@ -34,10 +34,10 @@ class Matrix(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """`count` matrices of `tile.width` columns, each dense, and `stride` elements apart."""
+    """Dense matrices of `tile.width` columns each, `stride` elements apart."""
 
     data: Pointer
-    count: Int
+    panels: Int
     stride: Int
 
 
@@ -47,6 +47,15 @@ class Sums(NamedTuple):
     accumulate: Int  # 0 to overwrite them
 
 
+class Upcoming(NamedTuple):
+    """Memory that the caller needs next, to fetch while the FMA units are busy. Any addresses will do."""
+
+    panel: Pointer
+    results: Floats  # with an element for each sum
+    residual: Floats  # likewise
+    row_stride: Int
+
+
 @kernel
 def multiply_panels(
     a: Matrix,
@@ -54,15 +63,15 @@ def multiply_panels(
     sums: Sums,
     rows: Int,
     depth: Int,
-    upcoming: Pointer,
+    upcoming: Upcoming,
     *,
     tile: Tile,
     weights: Scalar = cg.f32,
     dense_rows: bool = True,
 ) -> None:
-    """sums[rows, b.count * tile.width] = a[rows, depth] @ b, with each sum taken in order of depth.
+    """sums[rows, b.panels * tile.width] = a[rows, depth] @ b, with each sum taken in order of depth.
 
-    Each panel is prefetched during the one before it, and the panel at `upcoming` during the last.
+    Each panel is prefetched during the one before it, and the upcoming one during the last.
     `dense_rows` promises that a's column stride is 1. It is compiled once for all who call it.
     """
     a = Matrix(a.data.of(cg.f32), a.row_stride, cg.as_value(1) if dense_rows else a.column_stride)
@@ -70,7 +79,7 @@ def multiply_panels(
     done = cg.Variable(0)
     together = _PANELS_FOR_ONE_ROW * 2 // tile.vectors
     with cg.when(rows == 1):
-        for first in loop(0, b.count - (together - 1), together):
+        for first in loop(0, b.panels - (together - 1), together):
             panels = [b.data + (first + each) * b.stride for each in range(together)]
             _multiply_tile(
                 a, panels, sums._replace(data=sums.data + first * tile.width), depth, Tile(1, tile.vectors)
@@ -78,9 +87,11 @@ def multiply_panels(
             done.value = first + together
 
     pace = cg.ceil_div(tile.width * weights.size, cg.ceil_div(rows, tile.rows))
-    for number in loop(done.value, b.count):
+    for number in loop(done.value, b.panels):
         panel = b.data + number * b.stride
-        ahead = cg.Variable(cg.select(number + 1 < b.count, (panel + b.stride).address, upcoming.address))
+        ahead = cg.Variable(
+            cg.select(number + 1 < b.panels, (panel + b.stride).address, upcoming.panel.address)
+        )
         row = cg.Variable(0)
         with cg.while_loop(lambda: row.value < rows):  # noqa: B023
             # Two middling tiles keep the FMA units busy, where a full one and a thin one would not.
@@ -88,6 +99,10 @@ def multiply_panels(
             height = cg.select(left <= tile.rows, left, cg.smaller((left + 1) // 2, tile.rows))
             part = a._replace(data=a.data + row.value * a.row_stride)
             target = sums._replace(data=sums.data + row.value * sums.row_stride + number * tile.width)
+            for i in loop(row.value, row.value + height):
+                for j in range(0, tile.width, cg.CACHE_LINE // 4):
+                    for block in (upcoming.results, upcoming.residual):
+                        block.prefetch(i * upcoming.row_stride + number * tile.width + j, level=2)
             for case in cg.switch(height, range(1, tile.rows + 1)):
                 _multiply_tile(
                     part, [panel], target, depth, Tile(case, tile.vectors), (Pointer.at(ahead.value), pace)
@@ -111,9 +126,9 @@ def _multiply_tile(
         for i, j in sums:
             sums[i, j] = out.data.load(i * out.row_stride + j * lanes)
     rows = [a.data + i * a.row_stride for i in range(tile.rows)]
-    for k in loop(depth, unroll=_UNROLL if tile.rows > 3 else 1):
+    for copy, k in enumerate(loop(depth, unroll=_UNROLL if tile.rows > 3 else 1)):
         weights = [(panel + k * tile.width).load(j * lanes) for panel in panels for j in range(tile.vectors)]
-        if prefetch:
+        if prefetch and (copy % 2 == 0 or tile.width > 16):
             start, pace = prefetch
             start.prefetch(k * pace, level=2)
         for i, row in enumerate(rows):

@@ -13,7 +13,7 @@ PerAxis: TypeAlias = Annotated[tuple[Int, ...], Length(lambda rank: rank)]
 
 
 def product(sizes: Sequence[Value]) -> Value:
-    return cg.as_value(math.prod(sizes))  # type: ignore[type-var, arg-type]
+    return cg.as_value(math.prod(sizes))
 
 
 def offset(position: Sequence[Value], strides: Sequence[Value]) -> Value:
