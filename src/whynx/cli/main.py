@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import importlib
+import os
 import pkgutil
-from typing import Any
+import warnings
+from dataclasses import fields
+from typing import Any, NoReturn
 
 import click
 
 from whynx.cli import commands
-from whynx.diagnostics.errors import EngineError, WhynxError
-
-FAULT = 1
-OUR_BUG = 3
+from whynx.cli.output import FAULT, OUR_BUG, paint, print_diagnostics, print_json, tolerate_narrow_encodings
+from whynx.diagnostics import Diagnostic, WhynxError, escaped
+from whynx.diagnostics.bugs import unforeseen
+from whynx.diagnostics.errors import EngineError
+from whynx.diagnostics.limits import limits
 
 
 class Commands(click.Group):
@@ -26,15 +30,65 @@ class Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        tolerate_narrow_encodings()
+        if os.environ.get("NO_COLOR"):
+            ctx.color = False
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
         except WhynxError as error:
-            click.echo(str(error), err=True)
-            ctx.exit(OUR_BUG if isinstance(error, EngineError) else FAULT)
+            _stop(ctx, error.diagnostic)
+        except OSError as error:
+            reason = (error.strerror or str(error)).lower()
+            _stop_plainly(ctx, f"{error.filename}: {reason}" if error.filename else reason)
+        except MemoryError:
+            _stop_plainly(ctx, "there is not enough free memory")
+        except Exception as error:
+            _stop(ctx, unforeseen(error))
+
+
+def _stop(ctx: click.Context, diagnostic: Diagnostic) -> NoReturn:
+    if ctx.meta.get("json"):
+        print_json({"diagnostics": list(diagnostic.each())})
+    else:
+        print_diagnostics([diagnostic])
+    ctx.exit(OUR_BUG if diagnostic.code.exception is EngineError else FAULT)
+
+
+def _stop_plainly(ctx: click.Context, text: str) -> NoReturn:
+    click.echo(f"{paint('error:', 'error')} {escaped(text)}", err=True)
+    ctx.exit(FAULT)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if diagnostic := getattr(message, "diagnostic", None):
+        print_diagnostics([diagnostic])
+    else:
+        click.echo(f"{paint('warning:', 'warning')} {escaped(str(message))}", err=True)
+
+
+def _set_limits(ctx: click.Context, _: click.Parameter, settings: tuple[str, ...]) -> None:
+    names = [item.name for item in fields(limits)]
+    for setting in settings:
+        name, _equals, number = setting.partition("=")
+        if name not in names or not number.isdecimal():
+            raise click.BadParameter(f"write NAME=NUMBER, where NAME is one of {', '.join(names)}")
+        setattr(limits, name, int(number))
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="whynx")
+@click.option(
+    "--limit",
+    metavar="NAME=NUMBER",
+    multiple=True,
+    expose_value=False,
+    callback=_set_limits,
+    help="Change a stated limit, such as nodes or tensor_bytes.",
+)
 def main() -> None:
     """An ONNX runtime that tells you why.
 

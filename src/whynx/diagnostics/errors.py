@@ -30,6 +30,10 @@ class InvalidArgument(WhynxError):
     """A feed or an argument is at fault."""
 
 
+class MissingFeed(InvalidArgument, ValueError):
+    """An input has no feed. onnxruntime raises a ValueError for that."""
+
+
 class InvalidGraph(WhynxError):
     """The model breaks a rule of ONNX."""
 
@@ -58,3 +62,15 @@ class WhynxWarning(UserWarning):
     """Base of every warning that whynx gives."""
 
     __module__ = "whynx"
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__module__ = "whynx"
+
+    def __init__(self, diagnostic: Diagnostic | str) -> None:
+        super().__init__(diagnostic)
+        self.diagnostic = None if isinstance(diagnostic, str) else diagnostic
+
+
+class EngineWarning(WhynxWarning):
+    """A bug in whynx made a run take the slow way. The answer is right."""

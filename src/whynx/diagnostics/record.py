@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from whynx.diagnostics.errors import WhynxError
+from whynx.diagnostics.render import as_text, plain_data
+
+JSON_VERSION = 1
+
+Holder = Literal["input", "weight", "constant"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,49 @@ class Note(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Element:
+    """One element of a tensor that the caller or the model supplies."""
+
+    name: str
+    position: tuple[int, ...]
+    holder: Holder = "input"
+
+    def __str__(self) -> str:
+        return f"{self.name}{list(self.position) or ''}"
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One axis of a tensor that the caller or the model supplies."""
+
+    name: str
+    axis: int
+    holder: Holder = "input"
+
+    def __str__(self) -> str:
+        return f"{self.name}.shape[{self.axis}]"
+
+
+@dataclass(frozen=True)
+class Location:
+    """A node of the model as the user wrote it. Its name may be empty or shared; its address is neither.
+
+    The address starts in the main graph or, if `function` is set, in that function (domain, name, overload).
+    It is a node's index there, then for each subgraph on the way the attribute's name and a node's index.
+    """
+
+    name: str
+    op_type: str
+    output: str
+    address: tuple[int | str, ...]
+    function: tuple[str, str, str] | None = None
+    iterations: tuple[int, ...] = ()  # of the loops around it, outermost first
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None
+
+
+@dataclass(frozen=True)
 class Repair:
     """A change that mends the model: its kind, and what `whynx fix` needs to make it."""
 
@@ -39,6 +87,11 @@ class Repair:
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """`source` is where the problem began and `location` where it showed. `others` were found with it.
+
+    `cause` says what is wrong without the row or the value, so that rows which fail alike can be grouped.
+    """
+
     code: Code
     headline: str
     notes: tuple[Note, ...] = ()
@@ -47,11 +100,39 @@ class Diagnostic:
     repairs: tuple[Repair, ...] = ()
     severity: Literal["error", "warning"] = "error"
     others: tuple[Diagnostic, ...] = ()
+    source: Element | Dimension | None = None
+    location: Location | None = None
+    cause: str = ""
+
+    @staticmethod
+    def together(diagnostics: Iterable[Diagnostic]) -> Diagnostic:
+        """The first, carrying the rest."""
+        first, *rest = (single for diagnostic in diagnostics for single in diagnostic.each())
+        return replace(first, others=tuple(rest))
+
+    def each(self) -> Iterator[Diagnostic]:
+        """This one and its `others`, singly."""
+        yield replace(self, others=())
+        for other in self.others:
+            yield from other.each()
 
     def error(self) -> WhynxError:
         return self.code.exception(self)
 
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, ready for `json.dumps`."""
+        return {
+            "version": JSON_VERSION,
+            "code": self.code.id,
+            "title": self.code.title,
+            "severity": self.severity,
+            "headline": self.headline,
+            "cause": self.cause or self.code.title,
+            **{
+                name: plain_data(getattr(self, name))
+                for name in ("source", "location", "notes", "help", "facts", "repairs", "others")
+            },
+        }
+
     def __str__(self) -> str:
-        notes = (*self.notes, *(Note("help", text) for text in self.help))
-        lines = [f"[{self.code}] {self.headline}", *(f"  {label:<9} {text}" for label, text in notes)]
-        return "\n".join([*lines, *map(str, self.others)])
+        return as_text(self)

@@ -1,1 +1,7 @@
-"""From a fault to a diagnostic."""
+"""From a fault to a diagnostic: replays the graph, and traces values and dimensions to their source."""
+
+from whynx.explain.feeds import FeedChecker, require_outputs
+from whynx.explain.model import require_sound
+from whynx.explain.replay import replay, run_explained
+
+__all__ = ["FeedChecker", "replay", "require_outputs", "require_sound", "run_explained"]

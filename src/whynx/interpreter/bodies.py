@@ -9,10 +9,9 @@ from functools import cached_property
 import onnx_ir as ir
 
 from whynx.diagnostics.faults import Fault, LimitExceeded, Unforeseen
+from whynx.diagnostics.limits import limits
 from whynx.ops.base import Operator
 from whynx.ops.registry import instantiate
-
-NESTING_LIMIT = 64
 
 
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
@@ -130,6 +129,6 @@ class Body:
         return self._nested(function.graph, {**self.opsets, **function.opset_imports}, defaults | given)
 
     def _nested(self, graph: ir.Graph, opsets: Mapping[str, int], attributes: Mapping[str, ir.Attr]) -> Body:
-        if self.depth >= NESTING_LIMIT:
-            raise LimitExceeded("nesting", self.depth + 1, NESTING_LIMIT)
+        if self.depth >= limits.nesting:
+            raise LimitExceeded("nesting", self.depth + 1, limits.nesting)
         return Body(self.model, graph, opsets, attributes, self.depth + 1)

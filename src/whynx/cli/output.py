@@ -1,0 +1,74 @@
+"""How every command prints. Text from a model or a file passes through `escaped` on its way out."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from whynx.diagnostics import Diagnostic, escaped, plain_data
+from whynx.diagnostics.render import Role, lines_of
+
+FAULT = 1
+OUR_BUG = 3
+
+_STYLES: dict[Role, dict[str, Any]] = {
+    "error": {"fg": "red", "bold": True},
+    "warning": {"fg": "yellow", "bold": True},
+    "headline": {"bold": True},
+    "label": {"fg": "blue"},
+    "help": {"fg": "green"},
+}
+
+
+def paint(text: str, role: Role) -> str:
+    """Click drops the colour where the output is no terminal."""
+    return click.style(text, **_STYLES[role])
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic], *, err: bool = True) -> None:
+    singles = (single for diagnostic in diagnostics for single in diagnostic.each())
+    for number, single in enumerate(singles):
+        text = paint(single.severity, single.severity) + "\n".join(lines_of(single, paint))
+        click.echo(f"\n{text}" if number else text, err=err)
+
+
+def print_heading(text: str) -> None:
+    click.echo(paint(escaped(text), "headline"))
+
+
+def print_rows(rows: Iterable[Sequence[object]], *, indent: int = 2) -> None:
+    """Aligned columns. Integers stand to the right, with their thousands marked."""
+    rows = list(rows)
+    cells = [[f"{cell:,}" if type(cell) is int else escaped(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row, texts in zip(rows, cells):
+        padded = (
+            text.rjust(width) if type(cell) is int else text.ljust(width)
+            for cell, text, width in zip(row, texts, widths)
+        )
+        click.echo(" " * indent + "  ".join(padded).rstrip())
+
+
+def print_json(record: object) -> None:
+    click.echo(json.dumps(plain_data(record), indent=2, allow_nan=False))
+
+
+def tolerate_narrow_encodings() -> None:
+    """A console or a pipe that lacks ≤ or → shows an escape for it, rather than ending the command."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, wanted: bool) -> bool:
+    ctx.meta["json"] = wanted  # so that an error which ends the command comes out as JSON too
+    return wanted
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON instead of text."
+)

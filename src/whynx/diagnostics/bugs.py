@@ -1,0 +1,30 @@
+"""What whynx says when the bug is its own."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+
+from whynx.diagnostics.codes.bugs import UNFORESEEN
+from whynx.diagnostics.record import Diagnostic, Note
+
+PLEASE_REPORT = "please report it, with this message and, if you can, the model"
+
+
+def raised_notes(error: BaseException, *, hide_values: bool = False) -> tuple[Note, ...]:
+    """The exception and the last lines of whynx that it passed. Its text may quote data."""
+    package = Path(__file__).parents[1]
+    ours = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(package)]
+    name = type(error).__name__
+    return (
+        Note("raised", name if hide_values or not str(error) else f"{name}: {error}"),
+        *(
+            Note("in", f"{Path(f.filename).relative_to(package.parent).as_posix()}:{f.lineno}, {f.name}")
+            for f in reversed(ours[-3:])
+        ),
+    )
+
+
+def unforeseen(error: BaseException) -> Diagnostic:
+    headline = "this is a bug in whynx, not in your model or inputs"
+    return Diagnostic(UNFORESEEN, headline, raised_notes(error), (PLEASE_REPORT,))

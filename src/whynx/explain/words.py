@@ -1,0 +1,66 @@
+"""Small pieces of English and of numpy's notation."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from whynx.diagnostics.render import clipped
+from whynx.shapes import Array, Dim, Info, is_float, type_name
+
+NAME_LIMIT = 100
+
+
+def short(name: str | None) -> str:
+    return clipped(name or "", NAME_LIMIT)
+
+
+def counted(number: Dim, one: str, many: str | None = None) -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
+def listed(items: Iterable[object], last: str = "and", limit: int = 8) -> str:
+    texts = [str(item) for item in items]
+    if len(texts) > limit + 1:
+        texts[limit:] = [f"{len(texts) - limit} more"]
+    return f"{', '.join(texts[:-1])} {last} {texts[-1]}" if len(texts) > 1 else "".join(texts)
+
+
+def nearest(name: str, names: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {other.casefold(): other for other in names}
+    matches = difflib.get_close_matches(name.casefold()[: 2 * NAME_LIMIT], by_folded, 1, cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def literal(value: Any) -> str:
+    """One element, as a person would type it."""
+    if isinstance(value, np.generic) and is_float(value.dtype):
+        return "NaN" if np.isnan(value) else str(value) if value.itemsize >= 4 else f"{float(value):.5g}"
+    return clipped(repr(value.item() if isinstance(value, np.generic) else value), 60)
+
+
+def typed(value: Any) -> str:
+    """A value's type and shape: `float32[2, 3]`."""
+    match value:
+        case np.ndarray():
+            return f"{type_name(value.dtype)}{list(value.shape)}"
+        case list():
+            return f"a sequence of {counted(len(value), 'item')}"
+        case dict():
+            return f"a map of {counted(len(value), 'entry', 'entries')}"
+        case Info():
+            return str(value)
+    return "empty" if value is None else f"a {type(value).__name__}"
+
+
+def position_of(array: Array, index: int) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(index, array.shape)))
+
+
+def in_bytes(size: int) -> str:
+    units = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+    power = min(max(size.bit_length() - 1, 0) // 10, len(units) - 1)
+    return f"{size / 1024**power:.4g} {units[power]}"
