@@ -1,5 +1,8 @@
 """Windows that keep channels apart: depthwise convolution and pooling."""
 
+# Machine loops are traced once, so their closures are called at once.
+# ruff: noqa: B023
+
 from __future__ import annotations
 
 from typing import Literal, TypeAlias
@@ -60,7 +63,7 @@ def fold_windows(
                         for j in range(vectors)
                     ]
                 for i, j in totals:
-                    value = (sources.skipping(window).pixel(tap, i) + channel).load(j * lanes, count=left)  # noqa: B023
+                    value = (sources.skipping(window).pixel(tap, i) + channel).load(j * lanes, count=left)
                     if fold == "weighted":
                         totals[i, j] = cg.fma(value, factors[j], totals[i, j])
                     else:
@@ -76,7 +79,7 @@ def fold_windows(
                     operands,
                     epilogue,
                     left,
-                )  # noqa: B023
+                )
 
         whole = channels & -(_VECTORS * lanes)
         for window in loop(0, count, _ROWS):

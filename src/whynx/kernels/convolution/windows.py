@@ -22,7 +22,7 @@ _FLOAT_BYTES = 4
 
 
 class Axis(NamedTuple):
-    """Tap `k` of window `i` meets position `i * stride + k * dilation - before`, if that is below `length`."""
+    """Tap `k` of window `i` meets position `i * stride + k * dilation - before`, of `length` in all."""
 
     length: Int
     pitch: Int  # elements between two positions

@@ -4,6 +4,9 @@ It reads the same packed filters as the direct form, and transforms a block of t
 they cross the memory bus at a quarter of their transformed size, and either form can be chosen at run time.
 """
 
+# Machine loops are traced once, so their closures are called at once.
+# ruff: noqa: B023
+
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
@@ -28,12 +31,8 @@ _PRODUCTS = _SPAN * _SPAN
 
 _MOST_PATCHES = 54
 _FEWEST_ROWS = 4
+_DEPTH = 32  # inputs at a time, so that a line of transformed filters stays in the L1 cache
 _PLANE_FLOATS = 32 << 10  # a task's transformed pixels, for each of the products
-
-
-def _block_depth() -> int:
-    """Six transformed blocks of filters, this deep, share the L1 cache with the rows that stream past."""
-    return 32
 
 
 def _pixels_transform(d: Sequence[Value]) -> list[Value]:
@@ -87,14 +86,14 @@ def _along_both_axes(
 
 
 def _plane(patches: Value, width: int) -> Value:
-    """Floats from one product's matrix to the next. The odd line keeps them out of each other's cache sets."""
+    """Floats between two products' matrices. An odd line keeps them out of each other's cache sets."""
     return patches * width | cg.CACHE_LINE // 4
 
 
 @kernel
 def _transform_pixels(sources: Table, patches: Int, inputs: Int, out: Floats) -> None:
     """out is [blocks of inputs, product, patch, input]: the order in which it is multiplied."""
-    depth = _block_depth()
+    depth = _DEPTH
     plane = _plane(patches, depth)
     for patch in loop(patches):
         for channel, count in vectors(inputs):
@@ -102,8 +101,8 @@ def _transform_pixels(sources: Table, patches: Int, inputs: Int, out: Floats) ->
             _along_both_axes(
                 _pixels_transform,
                 _SPAN,
-                lambda y, x: sources.pixel(y * _SPAN + x, patch).load(channel, count=count),  # noqa: B023
-                lambda y, x, value: (place + y * _SPAN * plane).store(x * plane, value),  # noqa: B023
+                lambda y, x: sources.pixel(y * _SPAN + x, patch).load(channel, count=count),
+                lambda y, x, value: (place + y * _SPAN * plane).store(x * plane, value),
             )
 
 
@@ -132,7 +131,7 @@ def _multiply(
     pixels: Floats, patches: Int, panel: Floats, inputs: Int, tap_floats: Int, sums: Floats, *, tile: Tile
 ) -> None:
     """sums[product, patch, :] for one panel of filters. The panel after it in memory is prefetched."""
-    depth, width = _block_depth(), tile.width
+    depth, width = _DEPTH, tile.width
     size = depth * width + cg.CACHE_LINE // 4
     filters = cg.scratch(cg.f32, _SPAN * size)
     pixel_plane, sum_plane = _plane(patches, depth), _plane(patches, width)
@@ -218,7 +217,7 @@ def _convolve_patches(
     cycles = total * _PRODUCTS * filters.inputs * filters.outputs // (2 * lanes)
     threads = cg.useful_threads(cycles)
     # Each block transforms its filters again, and each strip its pixels: cut no finer than the threads need.
-    fitting = _PLANE_FLOATS // (filters.inputs + 2 * _block_depth())
+    fitting = _PLANE_FLOATS // (filters.inputs + 2 * _DEPTH)
     blocks = cg.ceil_div(total, cg.smaller(fitting - 1, _MOST_PATCHES))
     blocks = cg.select(blocks > threads, cg.ceil_div(blocks, threads) * threads, blocks)
     strips = cg.smaller(cg.ceil_div(threads, blocks), panels)
@@ -247,10 +246,10 @@ def _convolve_patches(
                     _along_both_axes(
                         _products_transform,
                         _PATCH,
-                        lambda y, x: (sums + (patch * tile.width + j + x * plane)).load(y * _SPAN * plane),  # noqa: B023
+                        lambda y, x: (sums + (patch * tile.width + j + x * plane)).load(y * _SPAN * plane),
                         lambda y, x, value: (outputs + (y * _PATCH * tile.width + j)).store(
                             x * tile.width, value
-                        ),  # noqa: B023
+                        ),
                     )
                 for whole in cg.both_ways(filters.outputs - column >= tile.width):
                     for at in loop(_PATCH * _PATCH):

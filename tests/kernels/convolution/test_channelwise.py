@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from tests.kernels.convolution.scenes import BIAS_RESIDUAL_RELU, Scene, assert_close, random_slides
+from tests.support.kernels import assert_compiles_everywhere, element_strides, guarded, guarded_empty
+from whynx.kernels.convolution.channelwise import fold_windows
+from whynx.kernels.convolution.staging import count_taps, interleave
+
+
+@pytest.mark.parametrize("fold", ["weighted", "sum", "max"])
+def test_folds_match_numpy_for_any_windows_and_thread_count(every_tiling, fold):
+    rng, kernel = np.random.default_rng(0), fold_windows.specialise(fold=fold, epilogue=BIAS_RESIDUAL_RELU)
+    for _ in range(30):
+        channels = int(rng.integers(1, 80))
+        scene = Scene(rng, random_slides(rng), channels, channels, -np.inf if fold == "max" else 0)
+        scene.x.flat[rng.integers(scene.x.size)] = np.nan
+        patches = scene.patches()
+        weights = guarded(rng.standard_normal(patches.shape[1:], np.float32))
+        folded = (
+            patches.max(1) if fold == "max" else (patches * (weights if fold == "weighted" else 1)).sum(1)
+        )
+        found = scene.run(kernel, channels, weights)
+        assert_close(found, scene.finished(folded))
+        np.testing.assert_array_equal(scene.run(kernel, channels, weights, threads=6), found)
+
+
+def test_taps_inside_are_counted():
+    rng = np.random.default_rng(1)
+    for _ in range(40):
+        scene = Scene(rng, [s._replace(dilation=abs(s.dilation)) for s in random_slides(rng)], 1, 1, np.nan)
+        counts = guarded_empty(len(scene.residual))
+        count_taps.specialise()(scene.image[2], counts)
+        np.testing.assert_array_equal(counts, np.isfinite(scene.patches()).sum((1, 2)).clip(1))
+
+
+def test_interleaving_pads_and_cuts_lines(every_tiling):
+    rng = np.random.default_rng(2)
+    for _ in range(30):
+        x = np.moveaxis(guarded(rng.standard_normal(rng.integers(1, [3, 5, 3, 5, 30]), np.float32)), 1, -1)
+        before, width = rng.integers([0, 1], [5, 40])
+        out = guarded_empty((*x.shape[:3], width, x.shape[4]))
+        interleave.specialise()(x, x.shape, element_strides(x), out, before, width)
+        np.testing.assert_array_equal(
+            out, np.pad(x, [(0, 0)] * 3 + [(before, width), (0, 0)])[..., :width, :]
+        )
+
+
+@pytest.mark.parametrize(
+    "specialise",
+    [
+        lambda: fold_windows.specialise(fold="weighted"),
+        lambda: fold_windows.specialise(fold="max"),
+        count_taps.specialise,
+        interleave.specialise,
+    ],
+)
+def test_compiles_for_every_instruction_set(specialise):
+    assert_compiles_everywhere(specialise)
