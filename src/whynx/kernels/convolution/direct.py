@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from whynx import codegen as cg
-from whynx.codegen import Floats, Int, Pointer, Registers, Value, kernel, loop
+from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
 from whynx.kernels.convolution.filters import Filters
-from whynx.kernels.convolution.products import UNROLL, accumulate, even_tiles, prefetch_row, store_finished
+from whynx.kernels.convolution.products import (
+    UNROLL,
+    EvenTiles,
+    accumulate,
+    panel_vectors,
+    prefetch_row,
+    store_finished,
+)
 from whynx.kernels.convolution.windows import (
     Image,
     Result,
@@ -93,7 +99,7 @@ def convolve(
             cg.Variable(upcoming.address),
             cg.ceil_div(UNROLL * width * 4, cg.ceil_div(count, tile.rows)),
         )
-        for window, height in even_tiles(count, tile):
+        for window, height in EvenTiles(count, tile):
             pixels, places = sources.skipping(window), [rows.at(0, window + i) for i in range(tile.rows)]
             for panel in loop(panels):
                 start = (first_panel + panel) * width
@@ -117,17 +123,10 @@ def convolve(
                             pixels, height, factors, taps, sums, ahead.value, pace
                         )
                         ahead.value += taps * (filters.inputs // UNROLL) * pace
-                        _finish(
-                            sums,
-                            rows.skipping(window),
-                            height,
-                            column,
-                            columns,
-                            result,
-                            operands,
-                            tile,
-                            epilogue,
-                        )
+                        for y in loop(height):
+                            for x, left in panel_vectors(columns, tile):
+                                total, row = sums.load(y * width + x), rows.at(0, window + y)
+                                store_finished(total, result, row, column + x, operands, epilogue, left)
 
 
 def _sum_tile(
@@ -161,25 +160,3 @@ def _multiply(
         )
         for i, j in sums:
             out.store(i * tile.width + j * cg.lanes(), sums[i, j])
-
-
-def _finish(
-    sums: Pointer,
-    rows: Table,
-    height: Value,
-    column: Value,
-    columns: Value,
-    result: Result,
-    operands: Sequence[Pointer],
-    tile: Tile,
-    epilogue: Epilogue,
-) -> None:
-    lanes = cg.lanes()
-    for whole in cg.both_ways(columns >= tile.width):
-        for i in loop(height):
-            row = rows.at(0, i)
-            for j in range(0, tile.width, lanes) if whole else loop(0, columns, lanes):
-                count = None if whole else columns - j
-                store_finished(
-                    sums.load(i * tile.width + j), result, row, column + j, operands, epilogue, count
-                )

@@ -47,12 +47,27 @@ def accumulate(
         update(k, 0)
 
 
-def even_tiles(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
+class EvenTiles:
     """A loop over tiles' first rows and heights. Heights differ by one at most, so none is left thin."""
-    count = cg.ceil_div(rows, tile.rows)
-    height, taller = cg.divide_toward_zero(rows, count)
-    for number in loop(count):
-        yield number * height + cg.smaller(number, taller), height + (number < taller).to(cg.i64)
+
+    def __init__(self, rows: Value, tile: Tile) -> None:
+        self.count = cg.ceil_div(rows, tile.rows)
+        self._height, self._taller = cg.divide_toward_zero(rows, self.count)
+
+    def __iter__(self) -> Iterator[tuple[Value, Value]]:
+        for number in loop(self.count):
+            first = number * self._height + cg.smaller(number, self._taller)
+            yield first, self._height + (number < self._taller).to(cg.i64)
+
+
+def panel_vectors(columns: Value, tile: Tile) -> Iterator[tuple[Index, Value | None]]:
+    """Walk a panel's row as far as `columns`. Gives an offset, and the `count` for loads and stores."""
+    with cg.when(columns >= tile.width):
+        for start in range(0, tile.width, cg.lanes()):
+            yield start, None
+    with cg.otherwise():
+        for offset in loop(0, columns, cg.lanes()):
+            yield offset, columns - offset
 
 
 def store_finished(
