@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size
+from whynx.ops.numerics import widened
 from whynx.ops.regions import WHOLE, Position, Region
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, require_equal, require_multiple, require_rank, require_shape
-from whynx.ops.widening import widened
 from whynx.ops.windows import Sliding, Window, output_sizes, overlap_add, patches
 from whynx.shapes import Array, Shape, Shaped
 

@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whynx.ops.numerics import sigmoid, softplus
 from whynx.ops.require import require_choice
 from whynx.shapes import Array
-
-
-def sigmoid(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
 
 # Each function, then the defaults of the parameters that it takes.
 _FUNCTIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
@@ -27,14 +23,14 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
     "HardSigmoid": (lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
     "Elu": (lambda x, alpha: np.where(x >= 0, x, alpha * np.expm1(x)), (1.0,)),
     "Softsign": (lambda x: x / (1 + np.abs(x)), ()),
-    "Softplus": (lambda x: np.logaddexp(x, 0), ()),
+    "Softplus": (softplus, ()),
     "Clip": (np.clip, (-np.inf, np.inf)),
     "HardSwish": (lambda x: x * np.clip(x / 6 + 0.5, 0, 1), ()),
     "Selu": (
         lambda x, alpha, gamma: gamma * np.where(x > 0, x, alpha * np.expm1(x)),
         (1.6732632423543772, 1.0507009873554805),
     ),
-    "ParametricSoftplus": (lambda x, alpha, beta: alpha * np.logaddexp(beta * x, 0), (1.0, 1.0)),
+    "ParametricSoftplus": (lambda x, alpha, beta: alpha * softplus(beta * x), (1.0, 1.0)),
 }
 _SPELLINGS = {name.lower(): name for name in _FUNCTIONS}
 

@@ -13,11 +13,12 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, Count
 from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, convolve, per_channel
+from whynx.ops.matrices import multiply, product_shape
+from whynx.ops.numerics import widened
 from whynx.ops.quantization import centred, encode
 from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
-from whynx.ops.require import axes_of, broadcast, require_broadcast_to, require_equal, require_rank
-from whynx.ops.widening import widened
+from whynx.ops.require import axes_of, require_broadcast_to, require_equal, require_rank
 from whynx.ops.windows import Window
 from whynx.shapes import Array, Shape, Shaped, is_integer
 
@@ -52,19 +53,14 @@ def integer_matmul(a: Array, b: Array, a_zero: Array | None, b_zero: Array | Non
 
     def piece(start: int) -> Array:
         part = slice(start, start + step)
-        return np.asarray(left[..., part] @ (right[part] if b.ndim == 1 else right[..., part, :]), np.int32)
+        return np.asarray(
+            multiply(left[..., part], right[part] if b.ndim == 1 else right[..., part, :]), np.int32
+        )
 
     total = piece(0)
     for start in range(step, a.shape[-1], step):
         total += piece(start)
     return total
-
-
-def product_shape(a: Shaped, b: Shaped) -> Shape:
-    require_rank(a, 1, None)
-    require_rank(b, 1, None)
-    require_equal(Axis(a, a.ndim - 1), Axis(b, max(b.ndim - 2, 0)))
-    return (*broadcast(a, b, keep=2), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
 
 
 def require_parameters(matrix: Shaped, axis: int, *parameters: Shaped | None) -> None:

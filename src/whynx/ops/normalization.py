@@ -11,6 +11,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAttribute, Setting, Size
 from whynx.ops.base import Operator
 from whynx.ops.convolution import per_channel
+from whynx.ops.numerics import widened
 from whynx.ops.origins import reduces
 from whynx.ops.regions import WHOLE, Position, Region, regional, under_broadcast
 from whynx.ops.registry import operator
@@ -24,7 +25,6 @@ from whynx.ops.require import (
     require_rank,
     require_shape,
 )
-from whynx.ops.widening import widened
 from whynx.shapes import Array, DType, Shape, Shaped, dtype_of
 
 
@@ -210,6 +210,7 @@ class MeanVarianceNormalization(Operator):
     """Before opset 9 it is an experimental operator with two switches in place of `axes`."""
 
     axes: tuple[int, ...] | None
+    epsilon: float = 1e-9
     across_channels: int = 0
     normalize_variance: int = 1
     origin = reduces
@@ -227,7 +228,7 @@ class MeanVarianceNormalization(Operator):
         axes, wide = self.reduced_axes(x), widened(x)
         deviation = wide - mean(wide, axes)
         if self.normalize_variance:
-            deviation /= np.sqrt(mean(np.square(deviation), axes)) + 1e-9
+            deviation /= np.sqrt(mean(np.square(deviation), axes)) + self.epsilon
         return np.asarray(deviation, x.dtype)
 
 

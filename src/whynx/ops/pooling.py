@@ -10,6 +10,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
+from whynx.ops.numerics import widened
 from whynx.ops.origins import opaque, reduces
 from whynx.ops.regions import WHOLE, Position, Region
 from whynx.ops.registry import operator
@@ -22,7 +23,6 @@ from whynx.ops.require import (
     require_rank,
     require_shape,
 )
-from whynx.ops.widening import widened
 from whynx.ops.windows import Sliding, Window, output_sizes, patches
 from whynx.shapes import Array, Shape, Shaped, is_integer
 

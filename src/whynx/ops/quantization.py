@@ -10,10 +10,10 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
+from whynx.ops.numerics import widened
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import axes_of, require_axis, require_equal, require_rank, require_shape
-from whynx.ops.widening import widened
 from whynx.shapes import Array, DType, Shape, Shaped, ceil_div, dtype_of, is_integer, onnx_type
 
 UINT8: DType = np.dtype(np.uint8)

@@ -10,10 +10,10 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, OutOfRange, Setting, Size
 from whynx.ops.base import Operator
 from whynx.ops.gates import Activation, activations_named
+from whynx.ops.numerics import widened
 from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import require_choice, require_rank, require_shape
-from whynx.ops.widening import widened
 from whynx.shapes import Array, Shape, Shaped
 
 States: TypeAlias = tuple[Array, ...]  # the hidden state, then an LSTM's cell

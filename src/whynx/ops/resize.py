@@ -11,10 +11,10 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Count, Derived
 from whynx.ops.base import Operator
+from whynx.ops.numerics import widened
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import entries, require_at_least, require_axes, require_choice, require_equal
-from whynx.ops.widening import widened
 from whynx.shapes import (
     Array,
     Dim,

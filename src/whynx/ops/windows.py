@@ -155,7 +155,7 @@ def patches(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
 
 
 def overlap_add(columns: Array, windows: Sequence[Window]) -> Array:
-    """The transpose of `patches`: sums `[batch, channels, *kernel, *length]` into `[batch, channels, *output]`."""
+    """Sums `[batch, channels, *kernel, *length]` into `[batch, channels, *output]`: `patches` transposed."""
     sizes = [max(int((w.length - 1) * w.stride + w.span), int(w.before + w.output)) for w in windows]
     total = np.zeros((*columns.shape[:2], *sizes), columns.dtype)
     for tap in np.ndindex(*(int(w.kernel) for w in windows)):
