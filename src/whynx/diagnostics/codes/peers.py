@@ -1,0 +1,10 @@
+"""W06: other runtimes."""
+
+from whynx.diagnostics.errors import Fail, InvalidArgument, NotImplemented
+from whynx.diagnostics.record import Code
+
+UNKNOWN_PEER = Code("W0601", "no peer goes by that name", InvalidArgument)
+ABSENT_PEER = Code("W0602", "a peer is not installed or does not start", Fail)
+INSTALL_FAILED = Code("W0603", "a peer's npm package cannot be installed", Fail)
+PEER_CANNOT_RUN = Code("W0604", "a peer cannot run a valid node", NotImplemented)
+NOTHING_TO_REDUCE = Code("W0605", "there is no fault to reduce", InvalidArgument)
