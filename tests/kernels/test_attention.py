@@ -26,7 +26,12 @@ def fused(q, k, v, mask, scale, threads, **options):
         (x, *element_strides(x)[:3]) for x in (q, k, v, np.broadcast_to(mask, (*q.shape[:3], keys)), out)
     ]
     sizes = (batch, heads, key_heads, queries, keys, depth, value_depth)
-    assert attention.specialise(**options)(*tensors, sizes, scale, keys - queries, threads=threads) == 0
+    assert (
+        attention.specialise(**options)(
+            *tensors[:3], [tensors[3]], tensors[4], sizes, scale, keys - queries, threads=threads
+        )
+        == 0
+    )
     return out
 
 
@@ -50,7 +55,7 @@ def test_attention_equals_the_unfused_formula(causal, zeroed):
         if v.size and not causal:
             v[1, 1, -1, -1] = np.nan
         outs = [
-            fused(q, k, v, mask, 0.3, threads, masked=True, causal=causal, zeroed=zeroed)
+            fused(q, k, v, mask, 0.3, threads, mask_kinds=("add",), causal=causal, zeroed=zeroed)
             for threads in (1, 9)
         ]
         np.testing.assert_allclose(outs[0], unfused(q, k, v, mask, 0.3, causal, zeroed), atol=1e-5)
@@ -59,8 +64,8 @@ def test_attention_equals_the_unfused_formula(causal, zeroed):
 
 def test_a_head_past_the_limit_is_refused():
     sizes = (1, 1, 1, 1, 1, MAX_HEAD_SIZE + 1, 1)
-    assert attention.specialise()(*[(0, 0, 0, 0)] * 5, sizes, 1.0, 0) == 1
+    assert attention.specialise()(*[(0, 0, 0, 0)] * 3, (), (0, 0, 0, 0), sizes, 1.0, 0) == 1
 
 
 def test_attention_compiles_for_every_target():
-    assert_compiles_everywhere(lambda: attention.specialise(masked=True, causal=True))
+    assert_compiles_everywhere(lambda: attention.specialise(mask_kinds=("replace", "add"), causal=True))

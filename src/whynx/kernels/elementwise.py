@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 from whynx import codegen as cg
 from whynx.codegen import Length, Pointer, Value, kernel
 from whynx.kernels.expressions import Expression, evaluate
-from whynx.kernels.walking import PerAxis, load_strided, offset, product, runs, vectors
+from whynx.kernels.walking import PerAxis, Place, interleaved, load_strided, offset, product, runs
 
 # How an operand moves along the last axis: by one element, not at all, or by its stride.
 # An "immediate" operand is no tensor: its `data` word holds the bits of one number.
@@ -46,15 +46,15 @@ def elementwise(
                 for number, (each, how) in enumerate(zip(operands, access))
             ]
             fixed = [_fixed(row, how) for row, how in zip(rows, access)]
-            for i, count in vectors(length, lanes):
+            for place in interleaved(length, lanes, expression.cycles):
                 values = [
-                    _moving(row, each.strides[-1], how, i, lanes, count)
+                    _moving(row, each.strides[-1], how, place)
                     if value is None
-                    else cg.splat(value, lanes)
+                    else cg.splat(value, place.lanes)
                     for row, each, how, value in zip(rows, operands, access, fixed)
                 ]
-                result = cg.splat(evaluate(expression, values, count), lanes)
-                out.of(expression.scalar).store(flat + i, result, count=count)
+                result = cg.splat(evaluate(expression, values, place.active), place.lanes)
+                place.store(out.of(expression.scalar) + flat, result)
 
 
 def _fixed(row: Pointer, how: Access) -> Value | None:
@@ -64,7 +64,7 @@ def _fixed(row: Pointer, how: Access) -> Value | None:
     return row[0] if how == "broadcast" else None
 
 
-def _moving(row: Pointer, stride: Value, how: Access, i: Value, lanes: int, count: Value | None) -> Value:
+def _moving(row: Pointer, stride: Value, how: Access, place: Place) -> Value:
     if how == "strided":
-        return load_strided(row + i * stride, stride, lanes, count)
-    return row.load(i, lanes=lanes, count=count)
+        return load_strided(row + place.offset * stride, stride, place.lanes, place.active)
+    return place.load(row)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from whynx import codegen as cg
-from whynx.codegen import Pointer, Scalar, Value, loop
-from whynx.kernels.walking import vectors
+from whynx.codegen import Scalar, Value, loop
+from whynx.kernels.walking import Place, vectors
 
 # Partial results are set aside this often, so that a long sum's rounding error grows slowly.
 _STEPS_PER_BLOCK = 256
@@ -34,20 +34,6 @@ PRODUCT = Fold(operator.mul, lambda _: 1)
 MAXIMUM = Fold(cg.maximum, lowest)
 MINIMUM = Fold(cg.minimum, highest)
 MAXIMUM_IGNORING_NAN = Fold(lambda total, x: cg.larger(x, total), lowest)
-
-
-class Place(NamedTuple):
-    """Where one vector of a tensor is."""
-
-    offset: Value
-    lanes: int
-    active: Value | None  # how many lanes exist, if perhaps not all
-
-    def load(self, tensor: Pointer) -> Value:
-        return tensor.load(self.offset, lanes=self.lanes, count=self.active)
-
-    def store(self, tensor: Pointer, value: Value) -> None:
-        tensor.store(self.offset, value, count=self.active)
 
 
 class Row(NamedTuple):

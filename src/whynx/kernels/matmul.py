@@ -9,8 +9,16 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 from whynx.kernels.packing import pack_panel
-from whynx.kernels.tiles import Matrix, Panels, Sums, Upcoming, multiply_panels, product_tile
-from whynx.kernels.walking import PerAxis, offset, product, unravel, vectors
+from whynx.kernels.tiles import (
+    Matrix,
+    Panels,
+    Sums,
+    Upcoming,
+    multiply_cached_panel,
+    multiply_panels,
+    product_tile,
+)
+from whynx.kernels.walking import PerAxis, interleaved, offset, product, unravel
 
 # A task's block of the result. Its sums, its rows of `a` and two panels share the L2 cache.
 _BLOCK_ROWS = 132
@@ -85,14 +93,20 @@ def matmul(
         results, residual = (each.of(cg.f32) + block.row * out_stride + block.column for each in (out, full))
         step = cg.select(rows == 1, cg.larger(depth, 1), _BLOCK_DEPTH)
         for k in loop(0, cg.larger(depth, 1), step):
-            part = Matrix(a + block.row * a_stride + k, a_stride, cg.as_value(1))
+            part = a + block.row * a_stride + k
             panels = Panels(
                 first + k * tile.width, cg.ceil_div(block.columns, tile.width), depth * tile.width
             )
             following = cg.select(k + step < depth, (k + step) * tile.width, _BLOCK_COLUMNS * depth)
             upcoming = Upcoming(first + following, results, residual, out_stride)
             multiply.call(
-                part, panels, (sums, _BLOCK_COLUMNS, k), block.rows, cg.smaller(depth - k, step), upcoming
+                part,
+                a_stride,
+                panels,
+                (sums, _BLOCK_COLUMNS, k),
+                block.rows,
+                cg.smaller(depth - k, step),
+                upcoming,
             )
         _finish(sums, block, out, out_stride, epilogue, operands)
 
@@ -116,7 +130,7 @@ def batched_matmul(
     The epilogue's "row" and "column" operands are the same for every matrix.
     """
     tile, grid, matrices = product_tile(), _Grid(rows, columns), product(batch)
-    multiply = multiply_panels.specialise(tile=tile, dense_rows=False)
+    multiply = multiply_cached_panel.specialise(tile=tile)
     for task in cg.parallel(matrices * grid.blocks, cycles=matrices * product_cycles(rows, depth, columns)):
         matrix, number = cg.divide_toward_zero(task, grid.blocks)
         position, block = unravel(matrix, batch), grid.block(number)
@@ -131,7 +145,7 @@ def batched_matmul(
                 pack_panel.specialise(width=tile.width).call(source, panel, steps, block.columns - j)
                 part = Matrix(left + k * a.column_stride, a.row_stride, a.column_stride)
                 target = Sums(sums + j, cg.as_value(_BLOCK_COLUMNS), k)
-                multiply.call(part, (panel, 1, 0), target, block.rows, steps, (panel, panel, panel, 0))
+                multiply.call(part, panel, target, block.rows, steps)
         _finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
 
 
@@ -146,9 +160,9 @@ def _finish(
 ) -> None:
     for i in loop(block.rows):
         row = block.row + i
-        for j, count in vectors(block.columns):
+        for j, lanes, count in interleaved(block.columns, cg.lanes(), epilogue.expression.cycles):
             column = block.column + j
             element = origin + row * out_stride + column
-            total = sums.load(i * _BLOCK_COLUMNS + j)
+            total = sums.load(i * _BLOCK_COLUMNS + j, lanes=lanes)
             result = epilogue.finish(total, operands, row=row, column=column, element=element, count=count)
             out.of(epilogue.expression.scalar).store(element, result, count=count)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from whynx import codegen as cg
 from whynx.codegen import Float, Int, Pointer, Scalar, Value, kernel
-from whynx.kernels.folding import MAXIMUM_IGNORING_NAN, SUM, Columns, Place, Row, parallel_axes
+from whynx.kernels.folding import MAXIMUM_IGNORING_NAN, SUM, Columns, Row, parallel_axes
 from whynx.kernels.functions import exp_of_nonpositive, log
+from whynx.kernels.walking import Place
 
 
 @kernel

@@ -1,14 +1,20 @@
-"""The inner loop of every float32 product: a few rows times one panel of columns, in registers."""
+"""The inner loop of every float32 product: a few rows times one panel of columns, in registers.
+
+Each sum is taken in order of depth, whatever tile it falls in. The kernels here are compiled once for all
+who call them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from whynx import codegen as cg
-from whynx.codegen import Floats, Int, Pointer, Scalar, Value, kernel, loop
+from whynx.codegen import Floats, Index, Int, Pointer, Scalar, Value, kernel, loop
 
 _UNROLL = 4
-_PANELS_FOR_ONE_ROW = 4  # one row has too few sums in a panel to hide the latency of an FMA
+_VECTORS_FOR_ONE_ROW = 8  # one row has too few sums in a panel to hide the latency of an FMA
 
 
 class Tile(NamedTuple):
@@ -32,6 +38,9 @@ class Matrix(NamedTuple):
     row_stride: Int
     column_stride: Int
 
+    def moved(self, row: Index, column: Index) -> Matrix:
+        return self._replace(data=self.data + row * self.row_stride + column * self.column_stride)
+
 
 class Panels(NamedTuple):
     """Dense matrices of `tile.width` columns each, `stride` elements apart."""
@@ -46,6 +55,9 @@ class Sums(NamedTuple):
     row_stride: Int
     accumulate: Int  # 0 to overwrite them
 
+    def moved(self, row: Index, column: Index) -> Sums:
+        return self._replace(data=self.data + row * self.row_stride + column)
+
 
 class Upcoming(NamedTuple):
     """Memory that the caller needs next, to fetch while the FMA units are busy. Any addresses will do."""
@@ -58,7 +70,8 @@ class Upcoming(NamedTuple):
 
 @kernel
 def multiply_panels(
-    a: Matrix,
+    a: Floats,
+    a_stride: Int,
     b: Panels,
     sums: Sums,
     rows: Int,
@@ -67,48 +80,61 @@ def multiply_panels(
     *,
     tile: Tile,
     weights: Scalar = cg.f32,
-    dense_rows: bool = True,
 ) -> None:
-    """sums[rows, b.panels * tile.width] = a[rows, depth] @ b, with each sum taken in order of depth.
+    """sums[rows, b.panels * tile.width] = a[rows, depth] @ b, for weights that stream in from memory.
 
     Each panel is prefetched during the one before it, and the upcoming one during the last.
-    `dense_rows` promises that a's column stride is 1. It is compiled once for all who call it.
     """
-    a = Matrix(a.data.of(cg.f32), a.row_stride, cg.as_value(1) if dense_rows else a.column_stride)
-    b = b._replace(data=b.data.of(weights))
-    done = cg.Variable(0)
-    together = _PANELS_FOR_ONE_ROW * 2 // tile.vectors
+    left, data = Matrix(a, a_stride, cg.as_value(1)), b.data.of(weights)
+    done, together = cg.Variable(0), _VECTORS_FOR_ONE_ROW // tile.vectors
     with cg.when(rows == 1):
         for first in loop(0, b.panels - (together - 1), together):
-            panels = [b.data + (first + each) * b.stride for each in range(together)]
-            _multiply_tile(
-                a, panels, sums._replace(data=sums.data + first * tile.width), depth, Tile(1, tile.vectors)
-            )
+            panels = [data + (first + each) * b.stride for each in range(together)]
+            _multiply_tile(left, panels, sums.moved(0, first * tile.width), depth, Tile(1, tile.vectors))
             done.value = first + together
 
     pace = cg.ceil_div(tile.width * weights.size, cg.ceil_div(rows, tile.rows))
     for number in loop(done.value, b.panels):
-        panel = b.data + number * b.stride
+        panel, column = data + number * b.stride, number * tile.width
         ahead = cg.Variable(
             cg.select(number + 1 < b.panels, (panel + b.stride).address, upcoming.panel.address)
         )
-        row = cg.Variable(0)
-        with cg.while_loop(lambda: row.value < rows):  # noqa: B023
-            # Two middling tiles keep the FMA units busy, where a full one and a thin one would not.
-            left = rows - row.value
-            height = cg.select(left <= tile.rows, left, cg.smaller((left + 1) // 2, tile.rows))
-            part = a._replace(data=a.data + row.value * a.row_stride)
-            target = sums._replace(data=sums.data + row.value * sums.row_stride + number * tile.width)
-            for i in loop(row.value, row.value + height):
-                for j in range(0, tile.width, cg.CACHE_LINE // 4):
-                    for block in (upcoming.results, upcoming.residual):
-                        block.prefetch(i * upcoming.row_stride + number * tile.width + j, level=2)
+        for row, height in _bands(rows, tile):
+            for i in loop(row, row + height):
+                for j, block in product(
+                    range(0, tile.width, cg.CACHE_LINE // 4), (upcoming.results, upcoming.residual)
+                ):
+                    block.prefetch(i * upcoming.row_stride + column + j, level=2)
+            prefetch = Pointer.at(ahead.value), pace
             for case in cg.switch(height, range(1, tile.rows + 1)):
                 _multiply_tile(
-                    part, [panel], target, depth, Tile(case, tile.vectors), (Pointer.at(ahead.value), pace)
+                    left.moved(row, 0),
+                    [panel],
+                    sums.moved(row, column),
+                    depth,
+                    Tile(case, tile.vectors),
+                    prefetch,
                 )
             ahead.value += pace * depth
-            row.value += height
+
+
+@kernel
+def multiply_cached_panel(a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int, *, tile: Tile) -> None:
+    """sums[rows, tile.width] = a[rows, depth] @ panel, for a panel that was just written and any strides."""
+    a = a._replace(data=a.data.of(cg.f32))
+    for row, height in _bands(rows, tile):
+        for case in cg.switch(height, range(1, tile.rows + 1)):
+            _multiply_tile(a.moved(row, 0), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))
+
+
+def _bands(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
+    """Each tile's first row and height. Two middling tiles keep the FMA units busy, where a thin one cannot."""
+    row = cg.Variable(0)
+    with cg.while_loop(lambda: row.value < rows):
+        left = rows - row.value
+        height = cg.select(left <= tile.rows, left, cg.smaller((left + 1) // 2, tile.rows))
+        yield row.value, height
+        row.value += height
 
 
 def _multiply_tile(

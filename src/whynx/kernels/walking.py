@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 from whynx import codegen as cg
 from whynx.codegen import Index, Int, Length, Value
 
 PerAxis: TypeAlias = Annotated[tuple[Int, ...], Length(lambda rank: rank)]
+
+_LONG_CHAIN = 12
+_INTERLEAVED = 4
 
 
 def product(sizes: Sequence[Value]) -> Value:
@@ -61,6 +64,34 @@ def vectors(
         yield start, None
     with cg.when(rest > 0):
         yield whole, rest
+
+
+class Place(NamedTuple):
+    """Where one vector of a tensor is."""
+
+    offset: Value
+    lanes: int
+    active: Value | None  # how many lanes exist, if perhaps not all
+
+    def load(self, tensor: Pointer) -> Value:
+        return tensor.load(self.offset, lanes=self.lanes, count=self.active)
+
+    def store(self, tensor: Pointer, value: Value) -> None:
+        tensor.store(self.offset, value, count=self.active)
+
+
+def interleaved(length: Index, lanes: int, cycles: int) -> Iterator[Place]:
+    """Walk a row for a formula of that cost. A long chain of steps takes several vectors at once, since
+    one alone would wait on each step's latency."""
+    if cycles < _LONG_CHAIN:
+        yield from (Place(start, lanes, count) for start, count in vectors(length, lanes))
+        return
+    wide = _INTERLEAVED * lanes
+    bulk = cg.as_value(length) // wide * wide
+    for start in cg.loop(0, bulk, wide):
+        yield Place(start, wide, None)
+    for start in cg.loop(bulk, length, lanes):
+        yield Place(start, lanes, length - start)
 
 
 def load_strided(source: cg.Pointer, stride: Value, lanes: int, count: Index | None = None) -> Value:

@@ -1,0 +1,51 @@
+"""softmax(scale * Q Kᵀ + mask) V, a block of keys at a time, so that the score matrix never exists."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from whynx import codegen as cg
+from whynx.codegen import Float, Int, Length, kernel
+from whynx.kernels.attention.panels import PANELS_PER_TASK, attend_in_panels, query_tile
+from whynx.kernels.attention.problem import MAX_HEAD_SIZE, Heads, MaskKind, Options, Problem, Sizes, Zeroed
+from whynx.kernels.attention.single import attend_one_query
+
+__all__ = ["MAX_HEAD_SIZE", "attention"]
+
+_FEW_QUERIES = 3  # up to here, a panel would be mostly padding
+
+
+@kernel
+def attention(
+    q: Heads,
+    k: Heads,
+    v: Heads,
+    masks: Annotated[tuple[Heads, ...], Length(lambda mask_kinds: len(mask_kinds))],
+    out: Heads,
+    sizes: Sizes,
+    scale: Float,
+    past: Int,
+    *,
+    mask_kinds: tuple[MaskKind, ...] = (),
+    causal: bool = False,
+    zeroed: Zeroed = "none",
+) -> None:
+    """Masks apply in order. Each has a column for each key, and stride 0 where it is broadcast.
+
+    If `causal`, query i sees the keys up to i + past. Fails if a head is larger than `MAX_HEAD_SIZE`.
+    """
+    problem, options = Problem(q, k, v, masks, out, sizes, scale, past), Options(mask_kinds, causal, zeroed)
+    cg.fail_if((sizes.depth > MAX_HEAD_SIZE) | (sizes.value_depth > MAX_HEAD_SIZE))
+    heads = sizes.batch * sizes.heads
+    cycles = heads * sizes.queries * sizes.keys * (sizes.depth + sizes.value_depth + 16) // cg.lanes()
+    with cg.when(sizes.queries <= _FEW_QUERIES):
+        for task in cg.parallel(heads * sizes.queries, cycles=2 * cycles):
+            attend_one_query(problem.part(*cg.divide_toward_zero(task, sizes.queries), 1), options)
+    with cg.otherwise():
+        panels = cg.ceil_div(sizes.queries, query_tile().width)
+        wanted = cg.larger(cg.ceil_div(panels, PANELS_PER_TASK), cg.ceil_div(2 * cg.threads(), heads))
+        queries = cg.ceil_div(panels, wanted) * query_tile().width
+        groups = cg.ceil_div(sizes.queries, queries)
+        for task in cg.parallel(heads * groups, cycles=cycles):
+            head, group = cg.divide_toward_zero(task, groups)
+            attend_in_panels(problem.part(head, group * queries, queries), options)

@@ -1,0 +1,148 @@
+"""Attention for many queries. All is transposed, with a lane for each query, so softmax needs no shuffles."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Pointer, Value, loop
+from whynx.kernels.attention.problem import (
+    MAX_HEAD_SIZE,
+    Heads,
+    Options,
+    Problem,
+    RunningSoftmax,
+    masked,
+    normaliser,
+)
+from whynx.kernels.movement import copy_bytes, transpose_block
+from whynx.kernels.packing import pack_panel
+from whynx.kernels.tiles import Tile, multiply_cached_panel
+
+PANELS_PER_TASK = 16
+_KEY_BLOCK = 132  # even, a whole number of tiles, and with room for the usual 128
+
+
+def query_tile() -> Tile:
+    return Tile(6, max(2, 16 // cg.lanes()))
+
+
+class _Panel(NamedTuple):
+    """What is kept for one panel of queries from one block of keys to the next."""
+
+    query: Value
+    queries: Pointer  # [depth, width], scaled
+    weighted: Pointer  # [value_depth, width]
+    peak: Pointer
+    total: Pointer
+
+
+def attend_in_panels(problem: Problem, options: Options) -> None:
+    sizes, width = problem.sizes, query_tile().width
+    state = cg.scratch(cg.f32, PANELS_PER_TASK * width * (2 * MAX_HEAD_SIZE + 2))
+    keys, values = (cg.scratch(cg.f32, _KEY_BLOCK * MAX_HEAD_SIZE) for _ in range(2))
+
+    def panel_at(query: Value) -> _Panel:
+        start = state + query * (sizes.depth + sizes.value_depth + 2)
+        return _Panel(query, start + 2 * width, start + (2 + sizes.depth) * width, start, start + width)
+
+    for panel in map(panel_at, loop(0, sizes.queries, width)):
+        _transpose_rows(
+            problem.q.moved(row=panel.query), panel.queries, sizes.depth, sizes.queries - panel.query
+        )
+        _scale_rows(panel.queries, sizes.depth, cg.splat(problem.scale, width))
+        panel.peak.store(0, cg.splat(-math.inf, width))
+        panel.total.store(0, cg.zeros(lanes=width))
+        for row in loop(sizes.value_depth):
+            panel.weighted.store(row * width, cg.zeros(lanes=width))
+
+    visible = problem.visible_keys(sizes.queries, options)
+    for first in loop(0, visible, _KEY_BLOCK):
+        # Rows far apart would fight over a few cache sets.
+        for key in loop(cg.smaller(visible - first, _KEY_BLOCK)):
+            copy_bytes(keys + key * sizes.depth, problem.k.row(first + key), 4 * sizes.depth)
+            copy_bytes(values + key * sizes.value_depth, problem.v.row(first + key), 4 * sizes.value_depth)
+        for panel in map(panel_at, loop(0, sizes.queries, width)):
+            seen = problem.visible_keys(cg.smaller(panel.query + width, sizes.queries), options)
+            with cg.when(seen > first):
+                _attend_to_block(
+                    problem, options, panel, keys, values, first, cg.smaller(seen - first, _KEY_BLOCK)
+                )
+
+    for panel in map(panel_at, loop(0, sizes.queries, width)):
+        factor = normaliser(panel.total.load(lanes=width), sizes.keys, options)
+        _scale_rows(panel.weighted, sizes.value_depth, factor)
+        out, rows = problem.out.moved(row=panel.query), cg.smaller(sizes.queries - panel.query, width)
+        transpose_block(out.data, out.row_stride, panel.weighted, width, rows, sizes.value_depth)
+
+
+def _attend_to_block(
+    problem: Problem,
+    options: Options,
+    panel: _Panel,
+    keys: Pointer,
+    values: Pointer,
+    first: Value,
+    count: Value,
+) -> None:
+    sizes, width = problem.sizes, query_tile().width
+    multiply = multiply_cached_panel.specialise(tile=query_tile())
+    scores = cg.scratch(cg.f32, (_KEY_BLOCK + 1) * width)
+    multiply.call((keys, sizes.depth, 1), panel.queries, (scores, width, 0), count, sizes.depth)
+    peak = _mask_scores(scores, problem, options, panel.query, first, count)
+    softmax = RunningSoftmax(panel.peak.load(lanes=width), panel.total.load(lanes=width), peak, options)
+
+    # Two keys at a time hide the latency of exp. The row past the last weighs nothing.
+    scores.store(count * width, cg.splat(-math.inf, width))
+    total = cg.Variable(softmax.total)
+    for key in loop(0, count, 2):
+        weights = softmax.weight(scores.load(key * width, lanes=2 * width))
+        scores.store(key * width, softmax.usable(weights))
+        even, odd = cg.split(weights)
+        total.value += even + odd
+    panel.peak.store(0, softmax.peak)
+    panel.total.store(0, total.value)
+
+    with cg.when(first > 0):
+        _scale_rows(panel.weighted, sizes.value_depth, softmax.decay)
+    multiply.call(
+        (values, 1, sizes.value_depth), scores, (panel.weighted, width, 1), sizes.value_depth, count
+    )
+
+
+def _mask_scores(
+    scores: Pointer, problem: Problem, options: Options, query: Value, first: Value, count: Value
+) -> Value:
+    """Mask a [keys, queries] panel in place, and give each query's peak."""
+    width = query_tile().width
+    transposed = [cg.scratch(cg.f32, _KEY_BLOCK * width) for _ in problem.masks]
+    for mask, panel in zip(problem.masks, transposed):
+        block = mask._replace(data=mask.row(query) + first)
+        with cg.when(mask.row_stride == 0):
+            for key in loop(count):
+                panel.store(key * width, cg.splat(block.data[key], width))
+        with cg.otherwise():
+            _transpose_rows(block, panel, count, problem.sizes.queries - query)
+    peak = cg.Variable(cg.splat(-math.inf, width))
+    for key in loop(count):
+        score = scores.load(key * width, lanes=width)
+        for panel, kind in zip(transposed, options.mask_kinds):
+            score = masked(score, panel.load(key * width, lanes=width), kind)
+        if options.causal:
+            score = cg.select(cg.first_lanes(first + key - problem.past - query, width), -math.inf, score)
+        if options.causal or transposed:
+            scores.store(key * width, score)
+        peak.value = cg.larger(score, peak.value)
+    return peak.value
+
+
+def _transpose_rows(source: Heads, panel: Pointer, columns: Value, rows: Value) -> None:
+    pack_panel.specialise(width=query_tile().width).call(
+        (source.data, 1, source.row_stride), panel, columns, rows
+    )
+
+
+def _scale_rows(panel: Pointer, rows: Value, factor: Value) -> None:
+    for row in loop(rows):
+        panel.store(row * factor.lanes, panel.load(row * factor.lanes, lanes=factor.lanes) * factor)

@@ -1,0 +1,102 @@
+"""The operands of attention, and the softmax that both of its methods keep running."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Int, Pointer, Value
+from whynx.kernels.functions import exp_of_nonpositive
+
+MAX_HEAD_SIZE = 1024
+
+# A mask is added to the scores, or replaces them wherever it is not NaN.
+MaskKind: TypeAlias = Literal["add", "replace"]
+
+# The scores that a row's softmax turns into NaN (all -inf, or any NaN or +inf) can give zeros instead:
+# only the first kind, or all.
+Zeroed: TypeAlias = Literal["none", "masked", "undefined"]
+
+
+class Heads(NamedTuple):
+    """A [batch, head, row, column] tensor whose columns are contiguous. Strides count elements."""
+
+    data: Floats
+    batch_stride: Int
+    head_stride: Int
+    row_stride: Int
+
+    def moved(self, batch: cg.Index = 0, head: cg.Index = 0, row: cg.Index = 0) -> Heads:
+        distance = batch * self.batch_stride + head * self.head_stride + row * self.row_stride
+        return self._replace(data=self.data + distance)
+
+    def row(self, row: cg.Index) -> Pointer:
+        return self.data + row * self.row_stride
+
+
+class Sizes(NamedTuple):
+    batch: Int
+    heads: Int
+    key_heads: Int  # each serves heads / key_heads neighbouring query heads
+    queries: Int
+    keys: Int
+    depth: Int
+    value_depth: Int
+
+
+class Options(NamedTuple):
+    mask_kinds: tuple[MaskKind, ...]
+    causal: bool
+    zeroed: Zeroed
+
+
+class Problem(NamedTuple):
+    q: Heads
+    k: Heads
+    v: Heads
+    masks: tuple[Heads, ...]
+    out: Heads
+    sizes: Sizes
+    scale: Value
+    past: Value
+
+    def part(self, flat_head: Value, query: Value, queries: cg.Index) -> Problem:
+        """Some queries of one head."""
+        batch, head = cg.divide_toward_zero(flat_head, self.sizes.heads)
+        key_head = head * self.sizes.key_heads // self.sizes.heads
+        q, out, *masks = (each.moved(batch, head, query) for each in (self.q, self.out, *self.masks))
+        k, v = (each.moved(batch, key_head) for each in (self.k, self.v))
+        sizes = self.sizes._replace(queries=cg.smaller(self.sizes.queries - query, queries))
+        return Problem(q, k, v, tuple(masks), out, sizes, self.scale, self.past + query)
+
+    def visible_keys(self, queries: cg.Index, options: Options) -> Value:
+        """How many keys any of the first queries may see."""
+        return cg.smaller(self.sizes.keys, self.past + queries) if options.causal else self.sizes.keys
+
+
+def masked(score: Value, mask: Value, kind: MaskKind) -> Value:
+    return score + mask if kind == "add" else cg.select(cg.is_nan(mask), score, mask)
+
+
+class RunningSoftmax:
+    """The peak and total of the scores so far, for one query or a vector of them."""
+
+    def __init__(self, peak: Value, total: Value, block_peak: Value, options: Options) -> None:
+        self._zeroed = options.zeroed
+        self.peak = cg.larger(block_peak, peak)
+        self._shift = cg.select(self.peak == -math.inf, 0.0, self.peak)
+        decay = self.weight(peak)
+        self.total = total * decay
+        self.decay = self.usable(decay)  # what earlier blocks' weighted values must be multiplied by
+
+    def weight(self, score: Value) -> Value:
+        return exp_of_nonpositive(score - cg.join([self._shift] * (score.lanes // self._shift.lanes)))
+
+    def usable(self, weight: Value) -> Value:
+        return cg.larger(weight, 0.0) if self._zeroed == "undefined" else weight
+
+
+def normaliser(total: Value, keys: Value, options: Options) -> Value:
+    zeroed = {"none": cg.splat(keys == 0, total.lanes), "masked": total == 0, "undefined": ~(total > 0)}
+    return cg.select(zeroed[options.zeroed], 0.0, 1.0 / total)
