@@ -8,19 +8,22 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from whynx.diagnostics import Diagnostic
+from whynx.diagnostics import Diagnostic, Dimension, Element, Location
 from whynx.diagnostics.errors import (
     EngineError,
+    EngineWarning,
     Fail,
     InvalidArgument,
     InvalidGraph,
     InvalidProtobuf,
+    MissingFeed,
     NoSuchFile,
     NotImplemented,
     RuntimeException,
     WhynxError,
     WhynxWarning,
 )
+from whynx.diagnostics.limits import limits
 
 if TYPE_CHECKING:
     from whynx import backend as backend
@@ -53,7 +56,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Diagnostic",
+    "Dimension",
+    "Element",
     "EngineError",
+    "EngineWarning",
     "ExecutionMode",
     "ExecutionOrder",
     "Fail",
@@ -63,6 +69,8 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "Location",
+    "MissingFeed",
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
@@ -80,6 +88,7 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "limits",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

@@ -151,5 +151,5 @@ def test_deep_text_is_refused_before_the_parser_overflows():
 
 
 def test_an_archive_that_unpacks_too_far_is_refused(monkeypatch):
-    monkeypatch.setattr("whynx.formats.archive.MAX_EXPANSION", 1000)
+    monkeypatch.setattr("whynx.limits.unpacked_bytes", 1000)
     assert refusal(samples.as_mlnet(bytes(100_000))).code.id == "W0411"

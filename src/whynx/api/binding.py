@@ -117,6 +117,5 @@ def _array_at(name: str, device_type: str, element_type: Any, shape: Sequence[in
         )
     if dtype.kind in "OSU" or min(shape, default=0) < 0 or (size and not address):
         raise bad_argument(f"'{name}' cannot be bound as {dtype}{list(shape)} at address {address}")
-    return np.frombuffer(
-        (ctypes.c_char * size).from_address(address) if size else bytearray(), dtype
-    ).reshape(shape)
+    memory: Any = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    return np.frombuffer(memory, dtype).reshape(shape)

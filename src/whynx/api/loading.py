@@ -59,5 +59,5 @@ def _fix_sizes(graph: ir.Graph, options: SessionOptions) -> None:
                     shape[axis] = size
             elif size not in (None, dim):
                 raise bad_argument(
-                    f"axis {axis} of '{value.name}' is fixed at {dim}, but {denotation} is overridden to {size}"
+                    f"axis {axis} of '{value.name}' is fixed at {dim}, but {denotation} is set to {size}"
                 )

@@ -39,10 +39,6 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-def _table() -> Any:
-    return field(default_factory=dict, init=False, repr=False)
-
-
 @dataclass(slots=True, kw_only=True, eq=False)
 class SessionOptions:
     """A session reads its options once, when it is created."""
@@ -52,6 +48,10 @@ class SessionOptions:
     optimized_model_filepath: str | os.PathLike[str] = ""
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
+
+    # whynx's own.
+    require_finite: bool = False  # NaN or infinity in an output is an error that names the node which made it
+    hide_values: bool = False  # messages leave out the values of the feeds
 
     # Kept for callers that set them. They tune parts of onnxruntime that whynx does not have.
     inter_op_num_threads: int = 0
@@ -66,12 +66,12 @@ class SessionOptions:
     log_verbosity_level: int = 0
     logid: str = ""
 
-    _config: dict[str, str] = _table()
-    _sizes_by_name: dict[str, int] = _table()
-    _sizes_by_denotation: dict[str, int] = _table()
-    _initializers: dict[str, OrtValue] = _table()
-    _external_tensors: dict[str, OrtValue] = _table()
-    _external_files: dict[str, bytes] = _table()
+    _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_name: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _sizes_by_denotation: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _initializers: dict[str, OrtValue] = field(default_factory=dict, init=False, repr=False)
+    _external_tensors: dict[str, OrtValue] = field(default_factory=dict, init=False, repr=False)
+    _external_files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._config[key] = value
@@ -129,7 +129,7 @@ class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _config: dict[str, str] = _table()
+    _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._config[key] = value

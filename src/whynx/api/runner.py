@@ -9,19 +9,29 @@ import numpy as np
 
 from whynx.api.options import SessionOptions
 from whynx.api.values import unboxed
-from whynx.formats import LoadedModel, typed_value
+from whynx.explain import FeedChecker, require_outputs, require_sound, run_explained
+from whynx.formats import LoadedModel
 from whynx.interpreter import Interpreter, Run
 
 
 class Runner:
     def __init__(self, loaded: LoadedModel, options: SessionOptions) -> None:
+        require_sound(loaded)
         self.model = loaded.model
         self.interpreter = Interpreter(self.model)
+        self._hide_values = options.hide_values
+        self._finite = options.require_finite
+        self._checker = FeedChecker(self.model, hide_values=self._hide_values)
 
     def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...] | None, run: Run) -> list[Any]:
-        values = self.interpreter.values
-        feeds = {name: typed_value(name, unboxed(value), values[name].type) for name, value in feeds.items()}
-        return [_owned(result) for result in self.interpreter.run(feeds, outputs, run)]
+        require_outputs(outputs or (), self.interpreter.values, self.model)
+        if isinstance(feeds, Mapping):
+            feeds = {name: unboxed(value) for name, value in feeds.items()}
+        feeds = self._checker.accept(feeds)
+        results = run_explained(
+            self.interpreter, feeds, outputs, run, hide_values=self._hide_values, finite=self._finite
+        )
+        return [_owned(result) for result in results]
 
 
 def _owned(result: Any) -> Any:

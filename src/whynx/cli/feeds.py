@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from whynx.diagnostics import WhynxError, escaped
+from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
+
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from whynx.tools.inputs import Feeds
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -45,9 +50,25 @@ def _parse_sizes(
     return sizes
 
 
+def feeds_for(model: ir.Model, inputs: tuple[str, ...], dims: dict[str, int], seed: int) -> dict[str, Any]:
+    """The feeds that a command's arguments ask for."""
+    from whynx.tools.inputs import gather_feeds
+
+    try:
+        feeds = gather_feeds(model, inputs, dims, seed)
+    except WhynxError as error:
+        if error.diagnostic.code != BAD_ARGUMENT:
+            raise
+        raise click.UsageError(
+            escaped("; ".join([error.diagnostic.headline, *error.diagnostic.help]))
+        ) from None
+    announce(feeds)
+    return feeds.values
+
+
 def announce(feeds: Feeds) -> None:
     """Say so if the feeds are made up."""
     if feeds.seed is not None:
-        sizes = ", ".join(f"{ascii(name)[1:-1]}={size}" for name, size in feeds.sizes.items())
+        sizes = ", ".join(f"{escaped(name)}={size}" for name, size in feeds.sizes.items())
         detail = f", with {sizes} (change with --dim NAME=N)" if sizes else ""
         click.echo(f"no inputs given: made them up from seed {feeds.seed}{detail}", err=True)

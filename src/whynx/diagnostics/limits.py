@@ -13,6 +13,7 @@ class Limits:
     nodes: int = 1_000_000  # with each function call expanded
     folded_bytes: int = 2**28  # of a constant worked out at load; a larger one is computed in each run
     tensor_bytes: int = 2**36  # of one result
+    unpacked_bytes: int = 2**31  # that a file may grow by, through compression or sparse tensors
     history_bytes: int = 2**31  # of the values that a replay keeps; past it, a fault is not traced
 
 

@@ -9,9 +9,10 @@ from pathlib import PureWindowsPath
 
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.files import CUT_SHORT, FILE_TOO_LARGE, NOT_A_MODEL, PIPELINE_NOT_RUN
+from whynx.diagnostics.limits import limits
 from whynx.formats import identify
 from whynx.formats.source import FETCH_AGAIN, Source
-from whynx.formats.tensors import MAX_EXPANSION
+from whynx.formats.tensors import RAISE_THE_LIMIT
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
 """All that zipfile raises on a damaged, encrypted or exotic archive."""
@@ -20,11 +21,11 @@ ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError,
 def open_archive(source: Source) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(source.file)
     unpacked = sum(entry.file_size for entry in archive.infolist())
-    if unpacked > source.size + MAX_EXPANSION:
+    if unpacked > source.size + limits.unpacked_bytes:
         raise source.refuse(
             FILE_TOO_LARGE,
-            f"has {source.size} bytes and unpacks to {unpacked}; it may grow by {MAX_EXPANSION} at most",
-            help=identify.UNPACK,
+            f"has {source.size} bytes and unpacks to {unpacked}, which is past the limit",
+            help=RAISE_THE_LIMIT,
         )
     return archive
 

@@ -18,6 +18,7 @@ from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.files import DAMAGED_MODEL, FILE_TOO_LARGE, NOT_A_MODEL, UNREADABLE_FILE
 from whynx.formats import hub
 from whynx.formats.archive import read_mlnet
+from whynx.formats.blocked import undo_blocking
 from whynx.formats.external import ExternalFiles
 from whynx.formats.graphs import Irregularity, build_model
 from whynx.formats.identify import Format, identify
@@ -43,7 +44,7 @@ class LoadedModel:
     external_files: tuple[Path, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A graph is too deep for pickle, so it goes as ONNX. Its weights go apart, as they may pass 2 GiB."""
+        """A graph is too deep for pickle, so it goes as ONNX, with weights apart: they may pass 2 GiB."""
         data = io.BytesIO()
         proto = to_proto_with_external_data(self.model, "weights", data)
         return _unpickle, (proto.SerializeToString(), data.getvalue(), self.path, self.format)
@@ -80,6 +81,7 @@ def load_model(
                 proto = source if isinstance(source, onnx.ModelProto) else _parse(inner, form)
                 _require_whole(inner, proto)
                 model, irregularities = build_model(proto, TensorReader(inner, external, data_tensors or {}))
+                warnings.append(undo_blocking(model, inner.label))
             except (ValueError, RecursionError) as error:
                 raise inner.refuse(
                     DAMAGED_MODEL, f"is damaged: {str(error)[:300]}", help=FETCH_AGAIN

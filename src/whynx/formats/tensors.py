@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from whynx.diagnostics import WhynxError
 from whynx.diagnostics.codes.files import BAD_TENSOR, FILE_TOO_LARGE
+from whynx.diagnostics.limits import limits
 from whynx.formats.external import ExternalFiles
 from whynx.formats.source import Source
 from whynx.formats.types import text
@@ -20,8 +21,7 @@ from whynx.formats.wire import SPAN_KEY
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
 MAX_RANK = 64  # numpy's
-MAX_EXPANSION = 1 << 31
-"""How many bytes a file may grow by, through sparse tensors, compression or data that tensors share."""
+RAISE_THE_LIMIT = "if you trust the file, raise whynx.limits.unpacked_bytes, or pass --limit unpacked_bytes=N"
 
 
 class TensorReader:
@@ -31,7 +31,7 @@ class TensorReader:
         self._offered = offered
         self._source = source
         self._external = external
-        self._allowance = MAX_EXPANSION + source.size
+        self._allowance = limits.unpacked_bytes + source.size
         self._counted: set[str] = set()
 
     def weight(self, proto: onnx.TensorProto) -> Weight:
@@ -158,9 +158,9 @@ class TensorReader:
         if self._allowance < 0:
             raise self._source.refuse(
                 FILE_TOO_LARGE,
-                f"unpacks to over {MAX_EXPANSION} bytes more than it holds, at tensor '{text(proto.name)}' "
+                f"unpacks to over {limits.unpacked_bytes} bytes more than it holds, at tensor '{text(proto.name)}' "
                 f"of {size} bytes",
-                help="store the tensor dense, with data of its own",
+                help=RAISE_THE_LIMIT,
                 tensor=text(proto.name),
             )
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import click
 
-from whynx.cli.feeds import announce, feed_arguments
+from whynx.cli.feeds import feed_arguments, feeds_for
+from whynx.cli.output import print_rows
 
 
 @click.command("run")
@@ -37,24 +38,17 @@ def command(
     """
     import whynx
     from whynx.formats import write_arrays
-    from whynx.tools.inputs import gather_feeds
     from whynx.tools.run import run_session
 
     whynx.set_seed(seed)
     session = whynx.InferenceSession(model, whynx.SessionOptions(intra_op_num_threads=threads))
-    feeds = gather_feeds(session._loaded.model, inputs, dims, seed)
-    announce(feeds)
-    outputs = run_session(session, feeds.values, names)
-    rows = [
+    outputs = run_session(session, feeds_for(session._loaded.model, inputs, dims, seed), names)
+    print_rows(
         (
-            repr(output.name)[1:-1],
-            f"{output.type}{'' if output.shape is None else output.shape}",
-            output.summary,
-        )
-        for output in outputs
-    ]
-    widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
-    for name, kind, summary in rows:
-        click.echo(f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {summary}")
+            (item.name, f"{item.type}{'' if item.shape is None else item.shape}", item.summary)
+            for item in outputs
+        ),
+        indent=0,
+    )
     if save:
         write_arrays(save, {output.name: output.value for output in outputs})

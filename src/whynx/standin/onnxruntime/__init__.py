@@ -10,7 +10,7 @@ __version__ = version = "1.32.0"  # the release whose interface whynx follows
 __all__ = whynx.__all__
 package_name = "onnxruntime"
 
-# Tools such as `quantization` come from the real package if it is installed, and a few from `fallback` if not.
+# Tools such as `quantization` come from the real package if it is installed; `fallback` has a few.
 __path__ = [*pkgutil.extend_path(__path__, __name__), os.path.join(__path__[0], "fallback")]
 
 

@@ -34,7 +34,7 @@ def __getattr__(name: str) -> Any:
 
 @cache
 def _real_extension() -> Any:
-    """`onnxruntime.quantization` packs 4-bit weights with helpers from the real module. It runs no model there."""
+    """`onnxruntime.quantization` packs 4-bit weights with helpers from the real module."""
     spec = importlib.machinery.PathFinder.find_spec(__name__, sys.modules["onnxruntime.capi"].__path__[1:])
     if spec is None or spec.loader is None:
         return None

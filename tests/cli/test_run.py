@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from tests.api.models import SCALE, parse
+from whynx.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("whynx.api.environment._seed", None)
+
+    def invoke(*arguments, model=SCALE):
+        (tmp_path / "m.onnx").write_bytes(model)
+        return CliRunner().invoke(main, ["run", "m.onnx", *arguments])
+
+    return invoke
+
+
+def test_prints_and_saves_the_values_asked_for(run):
+    np.save("x.npy", np.float32([[1, -1]]))
+    result = run("x=x.npy", "--output", "inner", "--output", "y", "-o", "out.npz")
+    assert result.output == "inner  float32[1, 2]  2, -3\ny      float32[1, 2]  2, 0\n"
+    assert np.load("out.npz")["inner"].tolist() == [[2, -3]]
+
+
+def test_makes_up_the_same_inputs_each_time_and_says_so(run):
+    result = run("--dim", "batch=5")
+    assert "made them up from seed 0, with batch=5" in result.stderr
+    assert result.stdout.startswith("y  float32[5, 2]  min 0, max ")
+    assert result.stdout == run("--dim", "batch=5").stdout != run("--dim", "batch=5", "--seed", "1").stdout
+
+
+def test_a_summary_counts_what_is_not_finite(run):
+    np.savez("in.npz", x=np.float32([np.nan, np.inf, 1, 2, 3, 4, 5]))
+    result = run("in.npz", model=parse("g (float[7] x) => (float[7] y) { y = Identity(x) }"))
+    assert result.stdout == "y  float32[7]  min 1, max 5, mean 3, 1 NaN, 1 infinite\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["nothing.npz"], 1, "nothing.npz does not exist"),
+        (["--output", "iner"], 1, "iner"),
+        (["--dim", "bach=2"], 2, "they have batch"),
+        (["--dim", "batch"], 2, "batch=8"),
+        (["--dim", "batch=99999999999"], 2, "elements"),
+    ],
+)
+def test_exit_codes(arguments, code, words, run):
+    result = run(*arguments)
+    assert result.exit_code == code
+    assert words in result.stderr
