@@ -57,14 +57,15 @@ def attend_in_panels(problem: Problem, options: Options) -> None:
         for row in loop(sizes.value_depth):
             panel.weighted.store(row * width, cg.zeros(lanes=width))
 
-    visible = problem.visible_keys(sizes.queries, options)
+    reach = problem.reach(options)
+    visible = cg.smaller(reach + sizes.queries, sizes.keys)
     for first in loop(0, visible, _KEY_BLOCK):
         # Rows far apart would fight over a few cache sets.
         for key in loop(cg.smaller(visible - first, _KEY_BLOCK)):
             copy_bytes(keys + key * sizes.depth, problem.k.row(first + key), 4 * sizes.depth)
             copy_bytes(values + key * sizes.value_depth, problem.v.row(first + key), 4 * sizes.value_depth)
         for panel in map(panel_at, loop(0, sizes.queries, width)):
-            seen = problem.visible_keys(cg.smaller(panel.query + width, sizes.queries), options)
+            seen = cg.smaller(reach + panel.query + width, visible)
             with cg.when(seen > first):
                 _attend_to_block(
                     problem, options, panel, keys, values, first, cg.smaller(seen - first, _KEY_BLOCK)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Value
 from whynx.kernels.functions import exp_of_nonpositive
+from whynx.kernels.walking import vectors
 
 MAX_HEAD_SIZE = 1024
 
@@ -70,9 +71,18 @@ class Problem(NamedTuple):
         sizes = self.sizes._replace(queries=cg.smaller(self.sizes.queries - query, queries))
         return Problem(q, k, v, tuple(masks), out, sizes, self.scale, self.past + query)
 
-    def visible_keys(self, queries: cg.Index, options: Options) -> Value:
-        """How many keys any of the first queries may see."""
-        return cg.smaller(self.sizes.keys, self.past + queries) if options.causal else self.sizes.keys
+    def reach(self, options: Options) -> Value:
+        """Query i can skip the keys after i + reach.
+
+        It can skip none if a hidden value is infinite or NaN, since a weight of 0 turns that into NaN.
+        """
+        if not options.causal:
+            return self.sizes.keys
+        poison = cg.Variable(cg.zeros())
+        for key in cg.loop(cg.larger(self.past + 1, 0), self.sizes.keys):
+            for column, count in vectors(self.sizes.value_depth):
+                poison.value += self.v.row(key).load(column, count=count) * 0.0
+        return cg.select(cg.any_lane(cg.is_nan(poison.value)), self.sizes.keys, self.past)
 
 
 def masked(score: Value, mask: Value, kind: MaskKind) -> Value:

@@ -26,7 +26,11 @@ def attend_one_query(problem: Problem, options: Options) -> None:
     scores, weighted = cg.scratch(cg.f32, _KEY_BLOCK + lanes), cg.scratch(cg.f32, MAX_HEAD_SIZE)
     for column in loop(0, sizes.value_depth, lanes):
         weighted.store(column, cg.zeros())
-    peak, total, keys = cg.Variable(-math.inf), cg.Variable(0.0), problem.visible_keys(1, options)
+    peak, total, keys = (
+        cg.Variable(-math.inf),
+        cg.Variable(0.0),
+        cg.smaller(problem.reach(options) + 1, sizes.keys),
+    )
     for first in loop(0, keys, _KEY_BLOCK):
         block = Row(cg.as_value(0), cg.smaller(keys - first, _KEY_BLOCK), cg.f32)
         for key in loop(0, block.length, 4):
@@ -34,6 +38,8 @@ def attend_one_query(problem: Problem, options: Options) -> None:
             score = _dot_products(problem.q.data, rows, sizes.depth) * problem.scale
             for mask, kind in zip(problem.masks, options.mask_kinds):
                 score = masked(score, mask.data.load(first + key, lanes=4, count=block.length - key), kind)
+            if options.causal:
+                score = cg.select(cg.first_lanes(problem.past + 1 - first - key, 4), score, -math.inf)
             scores.store(key, score)
         block_peak = block.fold(MAXIMUM_IGNORING_NAN, lambda place: place.load(scores))
         softmax = RunningSoftmax(peak.value, total.value, block_peak, options)
