@@ -10,11 +10,12 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size
 from whynx.ops.numerics import widened
+from whynx.ops.origins import opaque
 from whynx.ops.regions import WHOLE, Position, Region
 from whynx.ops.registry import operator
-from whynx.ops.require import axes_of, require_equal, require_multiple, require_rank, require_shape
+from whynx.ops.require import axes_of, entries, require_equal, require_multiple, require_rank, require_shape
 from whynx.ops.windows import Sliding, Window, output_sizes, overlap_add, patches
-from whynx.shapes import Array, Shape, Shaped
+from whynx.shapes import Array, Shape, Shaped, product
 
 PATCH_BUDGET = 1 << 19  # elements of patches copied at a time, so that they stay in the cache
 
@@ -152,3 +153,33 @@ class ConvTranspose(Filtering):
         landings = (window._replace(output=window.length).taps() for window in self.windows(x, w))
         reads = ((taps == at).any(axis=1) for taps, at in zip(landings, place))
         return [(image, inputs, *reads), (inputs, within), (channel,)]
+
+
+@operator("Col2Im", since=18)
+class Col2Im(Sliding):
+    origin = opaque
+
+    def windows(self, *operands: Any) -> list[Window]:
+        """Those of a transposed operator, from the blocks to the image."""
+        _, image, block = operands
+        require_rank(image, 1)
+        require_shape(block, Axis(image, 0))
+        forward = self.slide_along(entries(image), entries(block))
+        return [window._replace(length=window.output, output=window.length) for window in forward]
+
+    def shape(self, x: Shaped, image: Shaped, block: Shaped) -> Shape:
+        require_rank(x, 3)
+        windows, sizes = self.windows(x, image, block), tuple(entries(block))
+        blocks = Derived(
+            "the number of blocks in the image", product(w.length for w in windows), tuple(entries(image))
+        )
+        require_equal(Axis(x, 2), blocks)
+        taps = Derived("the size of a block", product(w.kernel for w in windows), sizes)
+        return (x.shape[0], require_multiple(Axis(x, 1), taps), *output_sizes(windows))
+
+    def run(self, x: Array, image: Array, block: Array) -> Array:
+        windows = self.windows(x, image, block)
+        columns = widened(x).reshape(
+            len(x), x.shape[1] // block.prod(), *block, *(int(w.length) for w in windows)
+        )
+        return overlap_add(columns, windows).astype(x.dtype, copy=False)

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size, size_of
+from whynx.diagnostics.faults import BadAttribute, Derived, Setting, Size, size_of
 from whynx.ops.base import Operator
 from whynx.ops.regions import regional
-from whynx.ops.require import require_at_least, require_choice, require_rank
+from whynx.ops.require import axes_of, require_at_least, require_choice, require_rank
 from whynx.shapes import Array, Dim, Shape, Shaped, ceil_div, maximum, minimum
 
 
@@ -78,7 +78,9 @@ class Sliding(Operator):
             raise BadAttribute(name, values, f"a list of {count}, to match the spatial axes")
         return values
 
-    def _settings(self, x: Shaped, kernel: Sequence[Size]) -> Iterator[tuple[Axis, Size, Window]]:
+    def _settings(
+        self, lengths: Sequence[Size], kernel: Sequence[Size]
+    ) -> Iterator[tuple[Size, Size, Window]]:
         """Each axis with its window as the attributes state it, and no output size yet."""
         rank = len(kernel)
         strides, dilations = self.per_axis("strides", rank, 1), self.per_axis("dilations", rank, 1)
@@ -86,18 +88,21 @@ class Sliding(Operator):
         for i, taps in enumerate(kernel):
             require_at_least(taps, 1)
             window = Window(
-                x.shape[i + 2], size_of(taps), strides[i], dilations[i], pads[i], pads[rank + i], 0
+                size_of(lengths[i]), size_of(taps), strides[i], dilations[i], pads[i], pads[rank + i], 0
             )
-            yield Axis(x, i + 2), taps, window
+            yield lengths[i], taps, window
 
     def _share(self, total: Dim) -> tuple[Dim, Dim]:
         half = total // 2
         return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
 
     def slide(self, x: Shaped, kernel: Sequence[Size]) -> list[Window]:
-        return [self._slide(*setting) for setting in self._settings(x, kernel)]
+        return self.slide_along(axes_of(x)[2:], kernel)
 
-    def _slide(self, axis: Axis, taps: Size, window: Window) -> Window:
+    def slide_along(self, lengths: Sequence[Size], kernel: Sequence[Size]) -> list[Window]:
+        return [self._slide(*setting) for setting in self._settings(lengths, kernel)]
+
+    def _slide(self, axis: Size, taps: Size, window: Window) -> Window:
         length, stride = window.length, window.stride
         if self.auto_pad.startswith("SAME"):
             output = ceil_div(length, stride)
@@ -121,7 +126,7 @@ class Sliding(Operator):
     ) -> list[Window]:
         """The windows of a transposed operator. `outputs` are the sizes asked for, if any."""
         windows = []
-        for i, (axis, _, window) in enumerate(self._settings(x, kernel)):
+        for i, (axis, _, window) in enumerate(self._settings(axes_of(x)[2:], kernel)):
             full = (window.length - 1) * window.stride + window.span + extras[i]
             if outputs is None and not self.auto_pad.startswith("SAME"):
                 output = full - window.before - window.after

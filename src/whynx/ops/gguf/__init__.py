@@ -1,0 +1,1 @@
+"""DequantizePacked, and the block formats of GGUF that it reads."""

@@ -1,0 +1,243 @@
+"""The attention and the rotary positions of decoders."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from whynx.diagnostics.faults import Axis, BadValue, Count, Derived, OutOfRange, Setting, Size, size_of
+from whynx.ops.base import Operator
+from whynx.ops.heads import (
+    Heads,
+    after_past,
+    attention_weights,
+    capped,
+    default_scale,
+    grouped_product,
+    heads_of,
+    merge_heads,
+    require_attendable,
+    rotated,
+    split_heads,
+)
+from whynx.ops.normalization import standardize
+from whynx.ops.numerics import widened
+from whynx.ops.positions import turn_heads
+from whynx.ops.registry import MICROSOFT, operator
+from whynx.ops.require import (
+    axes_of,
+    entries,
+    require_at_least,
+    require_at_most,
+    require_broadcast_to,
+    require_choice,
+    require_equal,
+    require_indices,
+    require_multiple,
+    require_rank,
+    require_shape,
+)
+from whynx.shapes import Array, DType, Shape, Shaped, maximum
+
+
+def _turned_size(cos: Shaped, sin: Shaped) -> Size:
+    require_rank(cos, 2)
+    require_shape(sin, *axes_of(cos))
+    return Derived("the size that the table of angles rotates", 2 * cos.shape[1], (Axis(cos, 1),))
+
+
+@operator("RotaryEmbedding", domain=MICROSOFT)
+class RotaryEmbedding(Operator):
+    """A lone position is that of the first token."""
+
+    interleaved: int = 0
+    is_packed_batching: int = 0
+    num_heads: int = 0
+    rotary_embedding_dim: int = 0
+    scale: float = 1.0  # onnxruntime reads it and does not use it
+
+    def head_count(self, x: Shaped, cos: Shaped) -> int:
+        return self.num_heads or int(x.shape[-1] // (2 * cos.shape[1]))
+
+    def shape(self, x: Shaped, positions: Shaped, cos: Shaped, sin: Shaped) -> Shape:
+        turned = _turned_size(cos, sin)
+        require_rank(x, 3, 4)
+        if x.ndim == 3 and not self.num_heads:
+            require_multiple(Axis(x, 2), turned)
+            size = turned
+        else:
+            size = heads_of(x, "num_heads", self.num_heads).size
+        if self.rotary_embedding_dim:
+            require_at_most(Setting("rotary_embedding_dim", self.rotary_embedding_dim), turned)
+            require_at_most(Setting("rotary_embedding_dim", self.rotary_embedding_dim), size)
+        else:
+            require_equal(size, turned)
+        if positions.ndim < 2:
+            require_equal(Count(positions), 1)
+        else:
+            require_shape(positions, Axis(x, 0), Axis(x, x.ndim - 2))
+        return x.shape
+
+    def run(self, x: Array, positions: Array, cos: Array, sin: Array) -> Array:
+        if positions.ndim < 2:
+            latest = len(cos) - x.shape[-2]
+            parts = Axis(cos, 0), Axis(x, x.ndim - 2)
+            require_indices(
+                positions, into=Derived("the number of starts that fit", latest + 1, parts), negative=False
+            )
+            positions = positions.reshape(1, 1) + np.arange(x.shape[-2])
+        require_indices(positions, into=Axis(cos, 0), negative=False)
+        pairs = slice(self.rotary_embedding_dim // 2 or None)
+        angles = cos[positions, pairs], sin[positions, pairs]
+        return turn_heads(x, self.head_count(x, cos), *angles, bool(self.interleaved))
+
+
+@operator("GroupQueryAttention", domain=MICROSOFT)
+class GroupQueryAttention(Operator):
+    """`last` is the position of each sequence's last token, and `total` the length of the longest.
+
+    A call whose tokens are the whole of `total` is a prompt, padded on the right. Any other puts its tokens
+    at the end of each sequence, in a cache that may have room to spare.
+    """
+
+    causal: int = 1
+    do_rotary: int = 0
+    k_norm_epsilon: float | None
+    k_quant_type: str = "NONE"
+    kv_num_heads: int = 0
+    local_window_size: int = -1
+    num_heads: int = 0
+    q_norm_epsilon: float | None
+    qk_norm_epsilon: float = 1e-6
+    qk_output: int = 0
+    rotary_interleaved: int = 0
+    scale: float = 0.0
+    sliding_window_cache: int = 0
+    smooth_softmax: int = -1
+    softcap: float = 0.0
+    v_quant_type: str = "NONE"
+
+    def prepare(self) -> None:
+        require_multiple(Setting("num_heads", self.num_heads), Setting("kv_num_heads", self.kv_num_heads))
+        require_choice("k_quant_type", self.k_quant_type, ("NONE",))
+        require_choice("v_quant_type", self.v_quant_type, ("NONE",))
+        require_choice("sliding_window_cache", self.sliding_window_cache, (0,))
+
+    def _heads(self, q: Shaped, k: Shaped | None, v: Shaped | None) -> tuple[Heads, Heads, Heads]:
+        require_rank(q, 3)
+        if k is None or v is None:
+            packed = heads_of(q, "num_heads", self.num_heads + 2 * self.kv_num_heads)
+            key = packed._replace(heads=Setting("kv_num_heads", self.kv_num_heads))
+            return packed._replace(heads=Setting("num_heads", self.num_heads)), key, key
+        require_rank(k, 3)
+        require_shape(v, *axes_of(k))
+        require_equal(Axis(k, 1), Axis(q, 1))
+        key = heads_of(k, "kv_num_heads", self.kv_num_heads)
+        return heads_of(q, "num_heads", self.num_heads), key, key
+
+    def shape(self, *operands: Any) -> list[Shape]:
+        q, k, v, past_key, past_value, last, total, cos, sin, positions, bias, sinks, *rest = (
+            *operands,
+            *[None] * 10,
+        )
+        query, key, value = self._heads(q, k, v)
+        require_attendable(query, key, value)
+        after_past(key, past_key)
+        if past_key is not None and past_value is not None:
+            require_shape(past_value, *axes_of(past_key))
+        require_equal(Count(last), query.batch)
+        require_equal(Count(total), 1)
+        (keys,) = entries(total)
+        require_at_least(keys, query.tokens)
+        if self.do_rotary:
+            if cos is None or sin is None:
+                raise BadValue(q, None, "tables of cosines and sines, since do_rotary is set")
+            require_at_most(_turned_size(cos, sin), query.size)
+            require_at_most(keys, Axis(cos, 0))
+            if positions is not None:
+                require_shape(positions, query.batch, query.tokens)
+        if bias is not None:
+            require_rank(bias, 4)
+            require_at_least(Axis(bias, 3), keys)
+            require_broadcast_to(bias, *query[:3], Axis(bias, 3))
+        for vector, size in ((sinks, query.heads), (rest[2], query.size), (rest[3], query.size)):
+            if vector is not None:
+                require_shape(vector, size)
+        if rest[4] is not None:
+            raise BadValue(rest[4], None, "queries without padding, and so no query_seqlens")
+        room = maximum(keys.size, 0 if past_key is None else past_key.shape[2])
+        present = (*key.shape[:2], room, size_of(key.size))
+        return [query.merged_shape, present, present, query._replace(size=keys).shape]
+
+    def run(self, *operands: Any) -> tuple[Array, ...]:
+        q, k, v, past_key, past_value, last, total, cos, sin, positions, bias, sinks, *rest = (
+            *operands,
+            *[None] * 10,
+        )
+        query, key, value = self._split(q, k, v, *rest[2:4])
+        tokens, keys = q.shape[1], int(total.item())
+        places = self._starts(last, tokens, keys, past_key)[:, None] + np.arange(tokens)
+        if self.do_rotary:
+            positions = places if positions is None else positions
+            require_indices(positions, into=Axis(cos, 0), negative=False)
+            angles = widened(cos[positions]), widened(sin[positions])
+            query, key = (rotated(x, *angles, bool(self.rotary_interleaved)) for x in (query, key))
+        present = [
+            _cached(past, new, places, keys, q.dtype) for past, new in ((past_key, key), (past_value, value))
+        ]
+        key, value = (widened(cache[:, :, :keys]) for cache in present)
+
+        scores = grouped_product(query, key.swapaxes(2, 3)) * (self.scale or default_scale(query))
+        scores = capped(scores, self.softcap)
+        if bias is not None:
+            scores += widened(bias[..., :keys])
+        sink = np.zeros((), scores.dtype) if self.smooth_softmax == 1 else None
+        sink = sink if sinks is None else widened(sinks)[:, None, None]
+        weights = attention_weights(np.where(self._hidden(places, last, keys), -np.inf, scores), sink)
+        results = (
+            merge_heads(grouped_product(weights, value)),
+            *present,
+            weights if self.qk_output == 2 else scores,
+        )
+        return tuple(np.asarray(x, q.dtype) for x in results[: self.output_count])
+
+    def _split(self, q: Array, k: Array | None, v: Array | None, *norms: Array | None) -> list[Array]:
+        if k is None or v is None:
+            packed = split_heads(widened(q), self.num_heads + 2 * self.kv_num_heads)
+            parts = np.split(packed, [self.num_heads, self.num_heads + self.kv_num_heads], 1)
+        else:
+            counts = self.num_heads, self.kv_num_heads, self.kv_num_heads
+            parts = [split_heads(widened(x), count) for x, count in zip((q, k, v), counts)]
+        for i, (norm, epsilon) in enumerate(zip(norms, (self.q_norm_epsilon, self.k_norm_epsilon))):
+            if norm is not None:
+                parts[i] = standardize(parts[i], (3,), epsilon or self.qk_norm_epsilon, centred=False)[
+                    0
+                ] * widened(norm)
+        return parts
+
+    def _starts(self, last: Array, tokens: int, keys: int, past: Array | None) -> Array:
+        """Where each sequence's new tokens begin."""
+        is_prompt, cached = tokens == keys, 0 if past is None else past.shape[2]
+        low, high = 0 if is_prompt else tokens - 1, min(keys, cached + tokens) - 1
+        if tokens and (bad := (last < low) | (last > high)).any():
+            raise OutOfRange(last, bad, low, high, Derived("the number of past and new tokens", high + 1))
+        return np.zeros(last.size, np.int64) if is_prompt else last.ravel() + 1 - tokens
+
+    def _hidden(self, places: Array, last: Array, keys: int) -> Array:
+        behind = places[:, None, :, None] - np.arange(keys)
+        hidden = (np.arange(keys) > last.reshape(-1, 1, 1, 1)) | ((behind < 0) & bool(self.causal))
+        return np.asarray(
+            hidden | (behind >= self.local_window_size) if self.local_window_size >= 0 else hidden
+        )
+
+
+def _cached(past: Array | None, new: Array, places: Array, keys: int, dtype: DType) -> Array:
+    """The past up to each sequence's new tokens, then those, then zeros."""
+    batch, heads, _, size = new.shape
+    present = np.zeros((batch, heads, max(keys, 0 if past is None else past.shape[2]), size), dtype)
+    for item, start in enumerate(places[:, :1].ravel().tolist()):
+        if past is not None:
+            present[item, :, :start] = past[item, :, :start]
+        present[item, :, start : start + new.shape[2]] = new[item]
+    return present

@@ -1,0 +1,51 @@
+"""Lets a shape rule see an operand with its axes in another order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from whynx.diagnostics.faults import Axis, Derived, Fault
+from whynx.shapes import DType, Shape, Shaped
+
+
+@dataclass(frozen=True)
+class Permuted:
+    operand: Shaped
+    order: Sequence[int]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.operand.shape[axis] for axis in self.order)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.order)
+
+    @property
+    def dtype(self) -> DType:
+        return self.operand.dtype
+
+
+@contextmanager
+def restated() -> Iterator[None]:
+    """A fault about a `Permuted` leaves as one about its operand."""
+    try:
+        yield
+    except Fault as fault:
+        for item in fields(fault):
+            setattr(fault, item.name, _restated(getattr(fault, item.name)))
+        raise
+
+
+def _restated(fact: Any) -> Any:
+    match fact:
+        case Permuted():
+            return fact.operand
+        case Axis(operand=Permuted() as view):
+            return Axis(view.operand, view.order[fact.axis])
+        case Derived():
+            return replace(fact, parts=tuple(map(_restated, fact.parts)))
+    return fact
