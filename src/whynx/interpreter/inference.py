@@ -44,7 +44,7 @@ class Place(NamedTuple):
 class Bindings:
     """The symbols that get their values when a node runs."""
 
-    reads: list[tuple[int, Sequence[Expr]]] = field(default_factory=list)  # an input's elements
+    reads: list[tuple[int, Info]] = field(default_factory=list)  # an input, with symbols for its elements
     sizes: list[tuple[int, int, Expr]] = field(default_factory=list)  # an output's axis
 
 
@@ -62,10 +62,11 @@ class Scope:
         self._outer = outer if parent is None else parent.info
         self.assumptions = Assumptions()
         self.infos: dict[ir.Value, Info | None] = {}
+        self.arguments: Mapping[ir.Value, Info | None] = {}  # as given, before anything was assumed of them
         self.bindings: dict[ir.Node, Bindings] = {}
         self.children: dict[tuple[ir.Node, ir.Graph], Scope] = {}
         self.faults: list[Fault] = []  # each with a `Place` as its site
-        self._read: dict[ir.Value, Info] = {}
+        self._read: dict[ir.Value, Info] = {}  # with symbols for their integers
 
     def info(self, value: ir.Value) -> Info:
         return self._operand(value) or UNKNOWN
@@ -90,6 +91,7 @@ class Scope:
     ) -> list[Info]:
         """Describe `outputs` (the graph's by default) and every value that they need."""
         outputs = list(self.body.graph.outputs if outputs is None else outputs)
+        self.arguments = arguments
         self.infos.update(arguments)
         with self.assumptions:
             for node in needed_nodes(self.body.graph, outputs):
@@ -108,7 +110,7 @@ class Scope:
         try:
             while True:
                 try:
-                    results = self._apply(step, operands)
+                    results = self._apply(step, operands, follow_content=not bindings.reads)
                     break
                 except Undecidable as undecidable:
                     if not self._read_content(undecidable, step, operands, bindings):
@@ -124,10 +126,17 @@ class Scope:
         self._record(step, results, bindings, first_local)
 
     def _known_operand(self, value: ir.Value | None) -> Info | None:
-        info = self._read[value] if value is not None and value in self._read else self._operand(value)
+        info = self._operand(value)
         return info and info.simplified()
 
-    def _apply(self, step: Step, operands: list[Info | None]) -> list[Info]:
+    def operands_as_read(self, node: ir.Node) -> list[Info | None]:
+        """The operands as the node's shape rule saw them."""
+        operands = [self._known_operand(value) for value in node.inputs]
+        for index, info in self.bindings[node].reads if node in self.bindings else ():
+            operands[index] = info.simplified()
+        return operands
+
+    def _apply(self, step: Step, operands: list[Info | None], *, follow_content: bool) -> list[Info]:
         action = step.action
         if isinstance(action, Fault):
             raise action
@@ -135,7 +144,8 @@ class Scope:
             return self.enter(step.node, action, [*operands, *[None] * len(action.graph.inputs)])
         if action.uses_context:
             return action.infer(*operands, context=_Describer(self, step.node))
-        return _with_content(action, operands, action.infer(*operands))
+        results = action.infer(*operands)
+        return _with_content(action, operands, results) if follow_content else results
 
     def enter(self, caller: ir.Node, body: Body, arguments: Sequence[Info | None]) -> list[Info]:
         child = self.children[caller, body.graph] = Scope(body, self, caller)
@@ -155,10 +165,11 @@ class Scope:
             return False
         value = step.inputs[index]
         assert value is not None
-        symbols = [symbol(f"{value.name}[{i}]", -math.inf) for i in range(info.size)]
-        self._read[value] = replace(info, content=dims_array(symbols, tuple(map(int, info.dims))))
-        operands[index] = self._read[value]
-        bindings.reads.append((index, symbols))
+        if value not in self._read:
+            symbols = [symbol(f"{value.name}[{i}]", -math.inf) for i in range(info.size)]
+            self._read[value] = replace(info, content=dims_array(symbols, tuple(map(int, info.dims))))
+        operands[index] = self._read[value].simplified()
+        bindings.reads.append((index, self._read[value]))
         return True
 
     def _record(self, step: Step, results: list[Info], bindings: Bindings, first_local: int) -> None:

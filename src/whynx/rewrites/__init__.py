@@ -1,1 +1,21 @@
 """Graph to graph."""
+
+from __future__ import annotations
+
+from whynx.rewrites.chains import IsElementwise, gather_chains
+from whynx.rewrites.duplicates import merge_duplicates
+from whynx.rewrites.fold import Folded, fold
+from whynx.rewrites.inline import working_copy
+from whynx.rewrites.rules import Stage, apply_rules
+from whynx.rewrites.typed import TypedGraph
+
+__all__ = ["Folded", "TypedGraph", "optimise", "working_copy"]
+
+
+def optimise(graph: TypedGraph, folded: Folded, is_elementwise: IsElementwise) -> None:
+    """Rewrite a working graph in place. The result means the same wherever its guards hold."""
+    fold(graph, folded)
+    merge_duplicates(graph)
+    for stage in Stage:
+        apply_rules(graph, stage, folded)
+    gather_chains(graph, is_elementwise)

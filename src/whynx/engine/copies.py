@@ -1,0 +1,36 @@
+"""Copies between strided tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from whynx.engine.builder import Builder
+from whynx.engine.tensors import Tensor, merged_axes
+from whynx.kernels import movement
+
+
+def copy_into(builder: Builder, destination: Tensor, source: Tensor) -> None:
+    """destination = source, under broadcasting."""
+    if 0 in destination.dims:
+        return
+    order = destination.order
+    to, of = destination.permuted(order), source.broadcast_to(destination.dims).permuted(order)
+    loops = merged_axes(to.dims, [to.strides, of.strides]) or [(1, (1, 1))]
+    _, (to_step, of_step) = loops[-1]
+    inner = "strided"
+    if to_step == 1 and of_step in (0, 1):
+        inner = "contiguous" if of_step == 1 else "broadcast"
+    elif to_step == 1 and (across := next((loop for loop in loops if loop[1][1] == 1), None)):
+        loops.remove(across)
+        loops.insert(len(loops) - 1, across)
+        inner = "transposed"
+    shape, steps = zip(*loops)
+    to_strides, of_strides = zip(*steps)
+    kernel = movement.copy.specialise(size=to.dtype.itemsize, inner=inner, rank=len(loops))
+    builder.call(kernel, (to, to_strides), (of, of_strides), shape)
+
+
+def copied(builder: Builder, source: Tensor, order: Sequence[int] | None = None) -> Tensor:
+    copy = builder.allocate(source.dtype, source.dims, order)
+    copy_into(builder, copy, source)
+    return copy

@@ -1,0 +1,167 @@
+"""Keeps a model's plans, and picks the one that fits a run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx import codegen as cg
+from whynx.engine.plan import Plan
+from whynx.engine.planner import Examples, make_plan, typed_graph
+from whynx.engine.runtime import Missed, Program, Workspace
+from whynx.engine.weights import Weights
+from whynx.interpreter import Run
+from whynx.shapes import Array, Info
+
+MOST_PLANS = 8  # for one choice of outputs; feeds that fit none of them go to the interpreter
+MOST_CHOICES = 32  # of outputs and overridden initializers, kept at a time
+_MOST_REFUSALS = 64
+
+Stopwatches = list[tuple[Plan, Array]]
+
+
+class _Choice:
+    """The plans for one choice of outputs and overridden initializers."""
+
+    def __init__(self, inputs: list[ir.Value], outputs: list[ir.Value], overridden: frozenset[str]) -> None:
+        self.inputs, self.outputs, self.overridden = inputs, outputs, overridden
+        self.feeds = [(value.name or "", Info.declared(value.type).element_type) for value in inputs]
+        self.takes_tensors = all(isinstance(value.type, ir.TensorType) for value in inputs)
+        self.programs: list[Program] = []
+        self.refused: set[tuple[tuple[int, ...], ...]] = set()
+
+    def declares(self, shapes: list[tuple[int, ...]]) -> bool:
+        """Whether the model's declarations allow these shapes."""
+        for value, shape in zip(self.inputs, shapes):
+            if (
+                value.shape is not None
+                and len(value.shape)
+                and (
+                    len(shape) != len(value.shape)
+                    or any(isinstance(dim, int) and dim != size for dim, size in zip(value.shape, shape))
+                )
+            ):
+                return False
+        return True
+
+
+class Engine:
+    """Runs a model as machine code. It plans the model's own outputs at once, and others when asked."""
+
+    def __init__(self, model: ir.Model, threads: int = 0) -> None:
+        self._model = model
+        self._threads = threads or cg.default_thread_count()
+        self._target = cg.target()
+        self._weights = Weights()
+        self._lock = threading.Lock()
+        self._choices: dict[Any, _Choice] = {}
+        self._defaults = frozenset(v.name or "" for v in model.graph.inputs if v.const_value is not None)
+        self._usual = self._choice(None, frozenset())
+
+    @property
+    def plans(self) -> list[Plan]:
+        """Those made so far for the model's own outputs."""
+        return [program.plan for program in self._usual.programs]
+
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: tuple[str, ...] | None,
+        run: Run,
+        timed: Stopwatches | None = None,
+    ) -> list[Any] | None:
+        """Fresh outputs; or None where the feeds are not exactly as declared, or no plan has an answer.
+
+        A `Fault` means that the spec has none. With `timed`, the plan and its stopwatches are added to it.
+        """
+        choice = self._usual
+        if outputs is not None or len(feeds) != len(choice.feeds):
+            choice = self._choice(outputs, self._defaults.intersection(feeds))
+            if len(feeds) != len(choice.feeds):
+                return None
+        arrays, shapes = [], []
+        for name, dtype in choice.feeds:
+            array = feeds.get(name)
+            if type(array) is not np.ndarray or array.dtype != dtype:
+                return None
+            arrays.append(array if array.flags.c_contiguous else array.copy())
+            shapes.append(array.shape)
+        try:
+            for program in choice.programs:
+                if (workspace := program.workspace(shapes)) is not None:
+                    break
+            else:
+                if (found := self._replan(choice, shapes)) is None:
+                    return None
+                program, workspace = found
+            try:
+                if timed is None:
+                    return workspace.run(arrays, self._threads, run)
+                timed.append((program.plan, stopwatches := np.zeros((len(program.plan.work), 3), np.int64)))
+                return workspace.run(arrays, self._threads, run, stopwatches)
+            finally:
+                program.give_back(workspace)
+        except (Missed, MemoryError):  # the interpreter names the node that does not fit
+            return None
+
+    def _choice(self, outputs: tuple[str, ...] | None, overridden: frozenset[str]) -> _Choice:
+        choice = self._choices.get((outputs, overridden))
+        if choice is not None:
+            return choice
+        graph = self._model.graph
+        with self._lock:
+            own = tuple(value.name for value in graph.outputs)
+            if outputs == own and not overridden:
+                choice = self._usual
+            else:
+                inputs = [v for v in graph.inputs if v.const_value is None or v.name in overridden]
+                made = (value for node in graph for value in node.outputs)
+                named = (
+                    {}
+                    if outputs is None
+                    else {v.name: v for v in (*graph.initializers.values(), *graph.inputs, *made)}
+                )
+                choice = _Choice(
+                    inputs,
+                    list(graph.outputs) if outputs is None else [named[n] for n in outputs],
+                    overridden,
+                )
+                self._add_plan(choice, None)
+            if len(self._choices) >= MOST_CHOICES:
+                del self._choices[next(iter(self._choices))]
+            self._choices[outputs, overridden] = choice
+        return choice
+
+    def _replan(self, choice: _Choice, shapes: list[tuple[int, ...]]) -> tuple[Program, Workspace] | None:
+        """A plan whose assumptions these shapes meet, for a run that missed the guards of all so far."""
+        if tuple(shapes) in choice.refused or not choice.declares(shapes):
+            return None
+        with self._lock:
+            for program in choice.programs:  # another thread may just have made it
+                if (workspace := program.workspace(shapes)) is not None:
+                    return program, workspace
+            examples = {name: shape for (name, _), shape in zip(choice.feeds, shapes)}
+            added = self._add_plan(choice, examples) if len(choice.programs) < MOST_PLANS else None
+            if added is not None and (workspace := added.workspace(shapes)) is not None:
+                return added, workspace
+            if len(choice.refused) >= _MOST_REFUSALS:
+                choice.refused.clear()
+            choice.refused.add(tuple(shapes))
+        return None
+
+    def _add_plan(self, choice: _Choice, examples: Examples | None) -> Program | None:
+        graph = (
+            typed_graph(self._model, choice.outputs, choice.overridden, examples)
+            if choice.takes_tensors
+            else None
+        )
+        with cg.use_target(self._target):
+            plan = None if graph is None else make_plan(graph, self._weights)
+            if plan is None:
+                return None
+            choice.programs = [*choice.programs, program := Program(plan)]
+        return program

@@ -1,0 +1,55 @@
+"""Leaves a node to its numpy definition."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from whynx.engine.machine import Exit, Op
+from whynx.engine.plan import Held, HostStep, View
+from whynx.engine.tensors import Home, Storage, Tensor, dense_strides
+from whynx.engine.values import Values
+from whynx.interpreter import Step
+from whynx.interpreter.bodies import reads_of
+from whynx.rewrites.typed import is_plain
+from whynx.shapes import Shape
+
+
+def lower_to_numpy(values: Values, node: ir.Node, reason: str) -> list[tuple[Tensor | Storage, Shape | None]]:
+    """Each result, with the sizes that numpy reports for it."""
+    builder, graph, code = values.builder, values.graph, values.builder.code
+    for inner in graph.opaque.get(node, {}).values():  # its results' contents may rest on these
+        values.add_guards(g for scope in inner.scope.walk() for g in scope.assumptions.guards if g.guess)
+    operands: dict[ir.Value, View | Held] = {}
+    storages = []
+    for value in dict.fromkeys(reads_of(node)):
+        if value.const_value is None and (value in node.inputs or not _is_inside(value, node)):
+            found = values.find(value) or values.tensor(value)
+            operands[value] = builder.view(found) if isinstance(found, Tensor) else Held(found)
+            storages.append(found.storage if isinstance(found, Tensor) else found)
+    for storage in storages:
+        builder.use(storage)
+
+    results: list[tuple[Tensor | Storage, Shape | None]] = []
+    held = []
+    for value in node.outputs:
+        info, storage = graph.info(value), builder.new_storage(Home.HOST)
+        dims = None if info.dims is None else tuple(code.new_symbol("reported", low=0) for _ in info.dims)
+        registers = None if dims is None else tuple(map(code.register, dims))
+        if dims is not None and is_plain(info):
+            held.append(Held(storage, info.dtype, registers, code.register(storage.address)))
+            results.append((Tensor(info.dtype, dims, dense_strides(dims), storage), dims))
+        else:
+            held.append(Held(storage, None, registers))
+            results.append((storage, dims))
+    step = Step(node, tuple(node.inputs), tuple(node.outputs), graph.operator(node))
+    builder.work.append(builder.purpose._replace(reason=reason))
+    trips = tuple(map(code.register, builder.trips))
+    builder.host_steps.append(HostStep(step, operands, tuple(held), trips, len(builder.work) - 1))
+    code.emit(Op.LEAVE, Exit.HOST, len(builder.host_steps) - 1)
+    return results
+
+
+def _is_inside(value: ir.Value, node: ir.Node) -> bool:
+    """Whether one of the node's subgraphs defines the value."""
+    graphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    return any(value.graph is graph or any(_is_inside(value, inner) for inner in graph) for graph in graphs)

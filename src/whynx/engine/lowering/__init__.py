@@ -1,0 +1,1 @@
+"""Lowering rules, one module a family of operators."""

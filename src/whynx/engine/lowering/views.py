@@ -1,0 +1,49 @@
+"""Operators that only change how their operand is seen. They cost no instruction of their own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor, dense_strides
+from whynx.shapes import Dim
+
+
+@lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def reshape(site: Site) -> Tensor:
+    dims = site.results[0].shape
+    return site.tensor(0).reshaped(dims) or replace(site.dense(0), dims=dims, strides=dense_strides(dims))
+
+
+@lowers("Transpose")
+def transpose(site: Site) -> Tensor:
+    return site.tensor(0).permuted(site.operator.order(*site.operands))
+
+
+@lowers("Slice")
+def slice_(site: Site) -> Tensor:
+    tensor = site.tensor(0)
+    for axis, (start, step, length) in enumerate(site.operator.windows(*site.operands)):
+        tensor = tensor.sliced(axis, start, length, step)
+    return tensor
+
+
+@lowers("Split")
+def split(site: Site) -> list[Tensor]:
+    tensor, parts = site.tensor(0), []
+    axis = site.operator.axis % tensor.ndim
+    start: Dim = 0
+    for result in site.results:
+        parts.append(tensor.sliced(axis, start, result.shape[axis]))
+        start = start + result.shape[axis]
+    return parts
+
+
+@lowers("Expand")
+def expand(site: Site) -> Tensor:
+    return site.tensor(0).broadcast_to(site.results[0].shape)
+
+
+@lowers("ConstantOfShape")
+def constant_of_shape(site: Site) -> Tensor:
+    return site.builder.constant(site.operator.value.reshape(())).broadcast_to(site.results[0].shape)

@@ -1,0 +1,220 @@
+"""Runs a plan: gives it memory, feeds and outputs, and does what it leaves to Python."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import time
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from whynx import codegen as cg
+from whynx.diagnostics.faults import Fault, Stopped
+from whynx.diagnostics.limits import limits
+from whynx.engine.machine import Exit, Register, run_plan
+from whynx.engine.plan import Fresh, Held, HostStep, Plan, View
+from whynx.interpreter import Frame, Run
+from whynx.shapes import Array
+
+# numpy's C interface fixes the address of an array's data as the field after the object's header.
+# Reading it there costs a tenth of what `array.ctypes.data` does.
+_DATA_FIELD = object.__basicsize__
+_COUNTER, _DETAIL = int(Register.COUNTER), int(Register.DETAIL)
+
+
+class KernelFault(Fault):
+    """A kernel's precondition does not hold. Only a replay can say more."""
+
+
+class Missed(Exception):
+    """A guard does not hold, so this plan has no answer for these feeds."""
+
+
+class Program:
+    """A plan with its machine code loaded. Any number of threads may run it at once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        machine, *kernels = cg.load([run_plan.specialise(), *plan.kernels])
+        self.enter = cg.entry_point(machine)
+        self.registers = plan.registers.copy()
+        self.registers[Register.CODE] = plan.code.ctypes.data
+        self.registers[list(plan.kernels.values())] = kernels
+        for array, register in plan.constants:
+            self.registers[register] = array.ctypes.data
+        self._idle: list[Workspace] = []
+
+    def workspace(self, shapes: list[tuple[int, ...]]) -> Workspace | None:
+        """A workspace for feeds of these shapes, or None where they miss a guard. Give it back after use."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self)
+        if workspace.shapes == shapes or workspace.fit(shapes):
+            return workspace
+        self._idle.append(workspace)
+        return None
+
+    def give_back(self, workspace: Workspace) -> None:
+        self._idle.append(workspace)
+
+
+class Workspace:
+    """The registers and the memory of one run at a time."""
+
+    def __init__(self, program: Program) -> None:
+        self._plan, self._enter = program.plan, program.enter
+        block = program.registers.copy()
+        self._machine_words = (ctypes.c_int64 * 1)(block.ctypes.data)
+        self.registers = block.data.cast("B").cast("q")  # indexing a memoryview is far cheaper than an array
+        self._words = np.empty(self._plan.widest_call, np.int64)
+        self.registers[Register.WORDS] = self._words.ctypes.data
+        self._arena: Array = cg.aligned_empty(0)
+        self._grown: dict[int, Array] = {}
+        self._held: list[Any] = [None] * self._plan.held_count
+        self._fresh: list[tuple[tuple[int, ...], Any, int]] = []
+        self._only_fresh = all(isinstance(output, Fresh) for output in self._plan.outputs)
+        self._cells = [feed.cell for feed in self._plan.feeds]
+        self.shapes: list[tuple[int, ...]] | None = None
+
+    def fit(self, shapes: list[tuple[int, ...]]) -> bool:
+        """Work out all that the feeds' shapes decide."""
+        plan, registers = self._plan, self.registers
+        self.shapes = None
+        for feed, shape in zip(plan.feeds, shapes):
+            if len(shape) != len(feed.dims):
+                return False
+            for register, size in zip(feed.dims, shape):
+                registers[register] = size
+        registers[_COUNTER] = 0
+        if self._enter(cg.thread_context(1).address, self._machine_words) != Exit.DONE:
+            return False
+        if registers[plan.arena_size] > self._arena.size:
+            self._arena = cg.aligned_empty(0)  # the old one goes first
+            self._arena = _allocate(registers[plan.arena_size])
+        registers[Register.ARENA] = self._arena.ctypes.data
+        self._fresh = [(self._read(o.dims), o.dtype, o.cell) for o in plan.outputs if isinstance(o, Fresh)]
+        if any(math.prod(shape) * dtype.itemsize > limits.tensor_bytes for shape, dtype, _ in self._fresh):
+            raise MemoryError
+        self.shapes = shapes
+        return True
+
+    def run(
+        self, arrays: Sequence[Array], threads: int, run: Run, stopwatches: Array | None = None
+    ) -> list[Any]:
+        """`arrays` are row-major, and have the shapes that this workspace was fitted to."""
+        registers = self.registers
+        for cell, array in zip(self._cells, arrays):
+            registers[cell] = id(array) + _DATA_FIELD
+        outputs = []
+        for shape, dtype, cell in self._fresh:
+            outputs.append(output := np.empty(shape, dtype))
+            registers[cell] = id(output) + _DATA_FIELD
+        registers[_COUNTER] = self._plan.start
+        if self._only_fresh and not self._held and stopwatches is None:
+            status = self._enter(cg.thread_context(threads).address, self._machine_words)
+            if status:
+                self._serve(status, threads, run, None)
+            return outputs
+        try:
+            for feed, array in zip(self._plan.feeds, arrays):
+                if feed.held is not None:
+                    self._held[feed.held.slot] = array
+            registers[Register.STOPWATCHES] = 0 if stopwatches is None else stopwatches.ctypes.data
+            self._serve(Exit.PAUSE, threads, run, stopwatches)
+            fresh = iter(outputs)
+            return [
+                next(fresh) if isinstance(o, Fresh) else _copied(self._fetch(o)) for o in self._plan.outputs
+            ]
+        finally:
+            registers[Register.STOPWATCHES] = 0
+            self._held = [None] * len(self._held)
+
+    def _serve(self, status: int, threads: int, run: Run, stopwatches: Array | None) -> None:
+        while status != Exit.DONE:
+            if status == Exit.HOST:
+                host_step = self._plan.host_steps[self.registers[_DETAIL]]
+                started = time.monotonic_ns()
+                self._run_on_host(host_step, run)
+                if stopwatches is not None:
+                    watch = stopwatches[host_step.work]
+                    watch[:] = watch[0] or started, watch[1] + time.monotonic_ns() - started, watch[2] + 1
+            elif status == Exit.MEMORY:
+                self._grow(self.registers[_DETAIL])
+            elif status != Exit.PAUSE:
+                raise Missed if status == Exit.MISSED else KernelFault
+            if run.should_stop is not None and run.should_stop():
+                raise Stopped
+            status = self._enter(cg.thread_context(threads).address, self._machine_words)
+
+    def _grow(self, number: int) -> None:
+        growth, registers = self._plan.growths[number], self.registers
+        block = _allocate(max(registers[growth.needed], 2 * registers[growth.capacity]))
+        if growth.keeps_content and (old := self._grown.get(growth.address)) is not None:
+            block[: old.size] = old
+        self._grown[growth.address] = block
+        registers[growth.address] = block.ctypes.data
+        registers[growth.capacity] = block.size
+
+    def _run_on_host(self, host_step: HostStep, run: Run) -> None:
+        operands = {value: self._fetch(place) for value, place in host_step.operands.items()}
+        frame = Frame(self._plan.body, run, operands, iterations=self._read(host_step.iterations))
+        with np.errstate(all="ignore"):
+            results = frame.apply(host_step.step)
+        for place, result in zip(host_step.results, results):
+            result = self._held[place.storage.slot] = _own(result)
+            if place.dims is None:
+                continue
+            if not isinstance(result, np.ndarray) or result.ndim != len(place.dims):
+                raise Missed
+            for register, size in zip(place.dims, result.shape):
+                self.registers[register] = size
+            if place.address is not None:
+                if result.dtype != place.dtype:
+                    raise Missed
+                self.registers[place.address] = result.ctypes.data
+
+    def _read(self, registers: Sequence[int]) -> tuple[int, ...]:
+        return tuple([self.registers[register] for register in registers])
+
+    def _fetch(self, place: View | Held | Any) -> Any:
+        if isinstance(place, Held):
+            return self._held[place.storage.slot]
+        if not isinstance(place, View):
+            return place.numpy()
+        shape, size = self._read(place.dims), place.dtype.itemsize
+        if 0 in shape:
+            return np.empty(shape, place.dtype)
+        interface = {
+            "version": 3,
+            "typestr": np.dtype(f"u{size}").str,
+            "data": (self.registers[place.address], True),
+            "shape": shape,
+            "strides": tuple([stride * size for stride in self._read(place.strides)]),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(place.dtype)
+
+
+def _allocate(size: int) -> Array:
+    if size > limits.tensor_bytes:
+        raise MemoryError
+    return cg.aligned_empty(size)
+
+
+def _own(value: Any) -> Any:
+    """The value in row-major memory that nothing else will write: a view may be of the arena or of a feed."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return value if flags.owndata and flags.c_contiguous and flags.writeable else value.copy()
+    is_tensors = isinstance(value, list) and value and isinstance(value[0], np.ndarray)
+    return [_own(item) for item in value] if is_tensors else value
+
+
+def _copied(value: Any) -> Any:
+    """An output that is the caller's alone."""
+    if isinstance(value, list):
+        return [item.copy() if isinstance(item, np.ndarray) else item for item in value]
+    return value.copy() if isinstance(value, np.ndarray) else value

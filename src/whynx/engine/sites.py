@@ -1,0 +1,80 @@
+"""Lowering rules, and what a rule knows of its node."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import onnx_ir as ir
+
+import whynx.engine.lowering
+from whynx.engine.tensors import Tensor
+from whynx.engine.values import Unsupported, Values
+from whynx.shapes import DType, Info, type_name
+
+
+class Site:
+    """A node being lowered. `operands` and `results` describe its values; all results have a known rank."""
+
+    def __init__(self, values: Values, node: ir.Node, lower: Callable[[Values], None]) -> None:
+        self.values, self.node, self.lower = values, node, lower
+        self.graph, self.builder = values.graph, values.builder
+        self.call = self.builder.call
+        self.operator: Any = self.graph.operator(node)
+        self.operands: list[Any] = self.graph.scope.operands_as_read(node)
+        self.results: list[Info] = [self.graph.info(value) for value in node.outputs]
+        self.last = node  # whose results the rule gives: another's, once it has taken an epilogue
+
+    def has(self, index: int) -> bool:
+        return index < len(self.node.inputs) and self.node.inputs[index] is not None
+
+    def value(self, index: int) -> ir.Value:
+        value = self.node.inputs[index]
+        assert value is not None
+        return value
+
+    def tensor(self, index: int) -> Tensor:
+        """An operand, with whatever strides it has."""
+        return self.values.tensor(self.value(index))
+
+    def dense(self, index: int, order: Sequence[int] | None = None) -> Tensor:
+        """An operand without gaps: row-major, or with its axes in `order` from the outermost."""
+        return self.values.dense(self.value(index), order)
+
+    def new_result(self, index: int = 0, order: Sequence[int] | None = None) -> Tensor:
+        info = self.graph.info(self.last.outputs[index])
+        return self.builder.allocate(info.dtype, info.shape, order)
+
+    def require_type(self, *dtypes: DType, operand: int = 0) -> None:
+        if self.operands[operand].dtype not in dtypes:
+            raise Unsupported(f"no kernel for {type_name(self.operands[operand].dtype)}")
+
+
+Rule = Callable[[Site], Tensor | Sequence[Tensor | None] | None]
+_rules: dict[str, Rule] = {}
+SIZES_OWN_RESULTS: set[str] = set()
+
+
+def lowers(*op_types: str, sizes_results: bool = False) -> Callable[[Rule], Rule]:
+    """Register the rule that emits a node's kernel calls and gives its results.
+
+    It raises `Unsupported` to leave the node to numpy. It never writes to an operand. Only a rule that
+    `sizes_results` gets nodes whose results' sizes depend on data: the tensors that it gives tell them.
+    """
+
+    def register(function: Rule) -> Rule:
+        _rules.update(dict.fromkeys(op_types, function))
+        SIZES_OWN_RESULTS.update(op_types if sizes_results else ())
+        return function
+
+    return register
+
+
+@cache
+def rules() -> Mapping[str, Rule]:
+    for module in pkgutil.walk_packages(whynx.engine.lowering.__path__, "whynx.engine.lowering."):
+        importlib.import_module(module.name)
+    return _rules

@@ -1,0 +1,143 @@
+"""Values while a graph is lowered: strided views of storage whose address only a run will know."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from whynx.shapes import Dim, DType, Expr, Shape, product, select_equal, simplify, substitute
+
+_TYPICAL_SIZE = 37
+
+
+def estimate(dim: Dim) -> int:
+    """A likely value, for choices that bear on speed or memory but never on results."""
+    value = substitute(
+        dim, lambda symbol: symbol.example or int(max(symbol.low, min(_TYPICAL_SIZE, symbol.high)))
+    )
+    return int(value)
+
+
+class Home(Enum):
+    ARENA = auto()  # its size follows from the inputs' shapes
+    GROWING = auto()  # its size depends on data
+    HOST = auto()  # a Python object, made by numpy
+    OUTSIDE = auto()  # a feed, a weight or an output
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory that is in use from instruction `first` to instruction `last`."""
+
+    home: Home
+    address: Expr
+    size: Dim = 0  # bytes
+    first: int = 0
+    last: int = 0
+    slot: int = -1
+
+
+def dense_strides(dims: Shape, order: Sequence[int] | None = None) -> Shape:
+    """Strides without gaps. `order` lists the axes from the outermost to the innermost."""
+    strides: list[Dim] = [0] * len(dims)
+    step: Dim = 1
+    for axis in reversed(range(len(dims)) if order is None else order):
+        strides[axis] = step
+        step = step * dims[axis]
+    return tuple(strides)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Strides and offset count elements. Passed to a kernel, it is the address of its first element."""
+
+    dtype: DType
+    dims: Shape
+    strides: Shape
+    storage: Storage
+    offset: Dim = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.dims)
+
+    @property
+    def address(self) -> Dim:
+        return self.storage.address + self.offset * self.dtype.itemsize
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes from the outermost in memory to the innermost. One that takes no room keeps its place."""
+        real = [a for a in range(self.ndim) if self.dims[a] != 1 and self.strides[a] != 0]
+        by_stride = iter(sorted(real, key=lambda axis: -abs(estimate(self.strides[axis]))))
+        return tuple(next(by_stride) if axis in real else axis for axis in range(self.ndim))
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        wanted = dense_strides(self.dims, order)
+        return all(dim == 1 or a == b for dim, a, b in zip(self.dims, self.strides, wanted))
+
+    def simplified(self) -> Tensor:
+        dims, strides = tuple(map(simplify, self.dims)), tuple(map(simplify, self.strides))
+        return (
+            self
+            if (dims, strides) == (self.dims, self.strides)
+            else replace(self, dims=dims, strides=strides)
+        )
+
+    def permuted(self, order: Sequence[int]) -> Tensor:
+        return replace(
+            self, dims=tuple(self.dims[a] for a in order), strides=tuple(self.strides[a] for a in order)
+        )
+
+    def sliced(self, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Tensor:
+        dims, strides = list(self.dims), list(self.strides)
+        dims[axis], strides[axis] = length, strides[axis] * step
+        return Tensor(
+            self.dtype, tuple(dims), tuple(strides), self.storage, self.offset + start * self.strides[axis]
+        )
+
+    def at(self, axis: int, index: Dim) -> Tensor:
+        """One position along an axis, which goes."""
+        return self.sliced(axis, index, 1).permuted([a for a in range(self.ndim) if a != axis])
+
+    def broadcast_to(self, dims: Shape) -> Tensor:
+        missing = len(dims) - self.ndim
+        strides: list[Dim] = [0] * missing
+        for own, wanted, stride in zip(self.dims, dims[missing:], self.strides):
+            # Where only a run can tell whether the axis stretches, its stride says so.
+            strides.append(0 if own == 1 else stride if own == wanted else select_equal(own, 1, 0, stride))
+        return replace(self, dims=dims, strides=tuple(strides))
+
+    def reshaped(self, dims: Shape) -> Tensor | None:
+        """The same elements in another shape of equal size, or None where that takes a copy."""
+        if self.is_dense():
+            return replace(self, dims=dims, strides=dense_strides(dims))
+        runs = [(size, stride) for size, (stride,) in merged_axes(self.dims, [self.strides])]
+        strides: list[Dim] = []
+        covered: Dim = 1
+        for dim in reversed(dims):
+            if dim != 1 and not runs:
+                return None
+            strides.append(runs[-1][1] * covered if runs else 1)
+            covered = covered * dim
+            if runs and covered == runs[-1][0]:
+                runs.pop()
+                covered = 1
+        return None if runs else replace(self, dims=dims, strides=tuple(reversed(strides)))
+
+
+def merged_axes(dims: Shape, strides: Sequence[Shape]) -> list[tuple[Dim, Shape]]:
+    """The fewest loops that walk several tensors in step: each loop's length, and each tensor's stride."""
+    loops: list[tuple[Dim, Shape]] = []
+    for dim, steps in zip(dims, zip(*strides)):
+        if dim == 1:
+            continue
+        if loops and all(outer == step * dim for outer, step in zip(loops[-1][1], steps)):
+            dim = loops.pop()[0] * dim
+        loops.append((dim, steps))
+    return loops
