@@ -48,7 +48,7 @@ def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: str = "up
     if to == STRING:
         return np.asarray(np.frompyfunc(_spell, 1, 1)(_native(x)), STRING)
     x = _parse(x, to) if x.dtype == STRING else _native(x)
-    if to.isbuiltin == 1 or to.itemsize > 1:
+    if _is_native(to) or to.itemsize > 1:
         return x.astype(to)
     if is_integer(to):
         return x.astype(INT64).astype(to)
@@ -58,9 +58,13 @@ def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: str = "up
     return np.asarray(np.clip(x, -largest_finite(to), largest_finite(to)) if saturate else x).astype(to)
 
 
+def _is_native(dtype: DType) -> bool:
+    return dtype.type.__module__ == "numpy"
+
+
 def _native(x: Array) -> Array:
     """The same values in one of numpy's own types: ml_dtypes does not convert between all of its own."""
-    return x if x.dtype.isbuiltin == 1 else x.astype(np.int8) if is_integer(x.dtype) else widened(x)
+    return x if _is_native(x.dtype) else x.astype(np.int8) if is_integer(x.dtype) else widened(x)
 
 
 def _to_power_of_two(x: Array, saturate: bool, round_mode: str) -> Array:

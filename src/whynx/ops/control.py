@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from whynx.diagnostics.faults import Count, Derived, SizeMismatch
 from whynx.ops.base import Context, Describer, Operator
+from whynx.ops.differences import Difference
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, require_equal, require_shape
 from whynx.shapes import (
@@ -58,7 +59,7 @@ def no_iterations(each: Info, axis: int = 0) -> Array:
     return np.empty(dims, FLOAT32 if each.element_type is None else each.element_type)
 
 
-def _require_count(meaning: str, found: int, needed_meaning: str, needed: int) -> None:
+def require_count(meaning: str, found: int, needed_meaning: str, needed: int) -> None:
     if found != needed:
         raise SizeMismatch(Derived(meaning, found), "equal", Derived(needed_meaning, needed))
 
@@ -82,7 +83,7 @@ class If(Operator):
 
     def prepare(self) -> None:
         for branch in (self.then_branch, self.else_branch):
-            _require_count(
+            require_count(
                 "the branch's outputs", len(branch.outputs), "the node's outputs", self.output_count
             )
 
@@ -105,14 +106,22 @@ class If(Operator):
         return list(map(either, *results))
 
 
+IGNORED_CONDITION = Difference(
+    "Loop",
+    "with a trip count and no condition operand",
+    "ignores the condition that the body returns",
+    "stops when it is false",
+)
+
+
 @operator("Loop")
 class Loop(Operator):
     body: ir.Graph
     uses_context = True
 
     def _check_arity(self, carried: int) -> None:
-        _require_count("the body's inputs", len(self.body.inputs), "2 plus the carried values", 2 + carried)
-        _require_count(
+        require_count("the body's inputs", len(self.body.inputs), "2 plus the carried values", 2 + carried)
+        require_count(
             "the body's outputs", len(self.body.outputs), "1 plus the node's outputs", 1 + self.output_count
         )
 
@@ -147,13 +156,7 @@ class Loop(Operator):
         count = None if limit is None else _only_element(limit)
         starts = condition is None or _only_element(condition) is True
         arguments = self._arguments(condition, carried)
-        varying: set[Dim] = set()
-        while True:  # widen what the body changes, until it changes nothing more
-            results = context.describe(self.body, arguments)
-            widened = [_widen(before, after, varying) for before, after in zip(arguments[1:], results)]
-            if all(new is old for new, old in zip(widened, arguments[1:])):
-                break
-            arguments[1:] = widened
+        results = settle(self.body, arguments, range(1, len(arguments)), context)
         keeps_going = condition is None or self._keeps_condition(results[0])
         trips = maximum(count, 0) if count is not None and starts and keeps_going else unknown_size()
         scans = [
@@ -162,11 +165,36 @@ class Loop(Operator):
         ]
         return [*arguments[2:], *scans]
 
-    def _keeps_condition(self, result: Info) -> bool:
+    def _next_condition(self) -> ir.Value | None:
         value: ir.Value | None = self.body.outputs[0]
         while value is not None and (node := value.producer()) and node.op_type == "Identity":
             value = node.inputs[0]
-        return value is self.body.inputs[1] or (result.is_constant and bool(np.all(result.content)))
+        return value
+
+    def _keeps_condition(self, result: Info) -> bool:
+        passed_on = self._next_condition() is self.body.inputs[1]
+        return passed_on or (result.is_constant and bool(np.all(result.content)))
+
+    def difference(
+        self, limit: Info | None = None, condition: Info | None = None, *_: Info
+    ) -> Difference | None:
+        if limit is None or condition is not None or (value := self._next_condition()) is None:
+            return None
+        fixed = ir.convenience.get_const_tensor(value)
+        return (
+            None if self._keeps_condition(Info.of_tensor(fixed) if fixed else UNKNOWN) else IGNORED_CONDITION
+        )
+
+
+def settle(body: ir.Graph, arguments: list[Info], carried: range, context: Describer) -> list[Info]:
+    """Widen the `carried` arguments in place until the first results fit them. Returns the results."""
+    varying: set[Dim] = set()
+    while True:
+        results = context.describe(body, arguments)
+        widened = [_widen(arguments[index], after, varying) for index, after in zip(carried, results)]
+        if all(new is arguments[index] for index, new in zip(carried, widened)):
+            return results
+        arguments[carried.start : carried.stop] = widened
 
 
 def _widen(before: Info, after: Info, varying: set[Dim]) -> Info:

@@ -13,7 +13,7 @@ from whynx.ops.base import Operator
 from whynx.ops.numerics import widened
 from whynx.ops.origins import Contribution, Origin, reduces
 from whynx.ops.registry import operator
-from whynx.ops.require import broadcast, require_broadcast_to, require_equal, require_rank
+from whynx.ops.require import axes_of, broadcast, require_broadcast_to, require_equal, require_rank
 from whynx.shapes import Array, Shape, Shaped
 
 
@@ -41,14 +41,14 @@ class _RowAndColumn(Origin):
         self, operator: Any, operands: Sequence[Any], result: Array, output: int, index: int
     ) -> list[Contribution]:
         a, b = _ids(operands[0]), _ids(operands[1])
-        a = np.atleast_2d(a.T if getattr(operator, "transA", 0) else a)
+        a = a[None] if a.ndim == 1 else a.mT if getattr(operator, "transA", 0) else a
         b = b[:, None] if b.ndim == 1 else b.T if getattr(operator, "transB", 0) else b
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         *matrix, row, column = np.unravel_index(index, (*batch, a.shape[-2], b.shape[-1]))
         sources = [
             np.broadcast_to(a, batch + a.shape[-2:])[(*matrix, row)],
             np.broadcast_to(b, batch + b.shape[-2:])[(*matrix, slice(None), column)],
-            *(np.broadcast_to(_ids(c), result.shape)[row, [column]] for c in operands[2:] if c is not None),
+            *(np.broadcast_to(_ids(c), result.shape).flat[[index]] for c in operands[2:] if c is not None),
         ]
         return [Contribution(number, positions, "computed") for number, positions in enumerate(sources)]
 
@@ -73,16 +73,20 @@ class Gemm(Operator):
     origin = _RowAndColumn()
 
     def shape(self, a: Shaped, b: Shaped, c: Shaped | None = None) -> Shape:
-        require_rank(a, 2)
+        require_rank(a, *((1, None) if self.version >= 29 else (2, 2)))
         require_rank(b, 2)
-        require_equal(Axis(a, 0 if self.transA else 1), Axis(b, 1 if self.transB else 0))
-        rows, columns = Axis(a, 1 if self.transA else 0), Axis(b, 0 if self.transB else 1)
+        rows = axes_of(a)
+        inner = rows.pop(-2 if self.transA and a.ndim > 1 else -1)
+        require_equal(inner, Axis(b, 1 if self.transB else 0))
+        axes = (*rows, Axis(b, 0 if self.transB else 1))
         if c is not None:
-            require_broadcast_to(c, rows, columns)
-        return rows.size, columns.size
+            require_broadcast_to(c, *axes)
+        return tuple([axis.size for axis in axes])
 
     def run(self, a: Array, b: Array, c: Array | None = None) -> Array:
-        result = widened(a.T if self.transA else a) @ widened(b.T if self.transB else b)
+        result = multiply(
+            widened(a.mT if self.transA and a.ndim > 1 else a), widened(b.T if self.transB else b)
+        )
         if self.alpha != 1:
             result = self.alpha * result
         if c is not None and self.beta != 0:

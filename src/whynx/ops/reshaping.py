@@ -184,7 +184,7 @@ class Transpose(Operator):
 
 
 class Blocks(Operator):
-    """Moves square blocks of pixels to channels or back. In DCR mode the block is the channel's major part."""
+    """Moves square blocks of pixels to channels or back. DCR puts the place in the block first."""
 
     blocksize: int
     mode: str = "DCR"
