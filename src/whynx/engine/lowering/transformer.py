@@ -1,0 +1,53 @@
+"""Normalisation and attention."""
+
+from __future__ import annotations
+
+from whynx.engine.copies import copied
+from whynx.engine.formulas import scalar_of
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor
+from whynx.kernels.attention import attention
+from whynx.kernels.norms import layer_norm
+from whynx.shapes import Dim, Shape, product
+
+_HEADS_SIDE_BY_SIDE = (0, 2, 1, 3)  # as the projection that follows reads them
+
+
+@lowers("ai.whynx.Normalize")
+def normalize(site: Site) -> Tensor:
+    norm, x = site.operator, site.dense(0)
+    scale, bias = (site.dense(index) if site.has(index) else None for index in (1, 2))
+    result = site.new_result()
+    kernel = layer_norm.specialise(
+        centred=norm.centred, has_scale=site.has(1), has_bias=site.has(2), scalar=scalar_of(x.dtype)
+    )
+    rows, length = product(x.dims[: norm.axis]), product(x.dims[norm.axis :])
+    site.call(kernel, x, None, scale, bias, result, None, rows, length, norm.epsilon, flops=6 * x.size)
+    return result
+
+
+@lowers("ai.whynx.Attention")
+def attend(site: Site) -> Tensor:
+    settings = site.operator
+    batch, heads, queries, depth = site.operands[0].shape
+    (_, key_heads, keys, _), value_depth = site.operands[1].shape, site.operands[2].shape[3]
+    q, k, v = (_heads(site, index, (batch, *site.operands[index].shape[1:])) for index in range(3))
+    masks = [_heads(site, index, (batch, heads, queries, keys)) for index in range(3, len(site.operands))]
+    result = site.new_result(order=_HEADS_SIDE_BY_SIDE)
+    kernel = attention.specialise(
+        mask_kinds=settings.mask_kinds, causal=settings.causal != "none", zeroed=settings.zeroed
+    )
+    sizes = (batch, heads, key_heads, queries, keys, depth, value_depth)
+    past = keys - queries if settings.causal == "end" else 0
+    flops = 2 * batch * heads * queries * keys * (depth + value_depth)
+    site.call(kernel, q, k, v, masks, (result, *result.strides[:3]), sizes, settings.scale, past, flops=flops)
+    return result
+
+
+def _heads(site: Site, index: int, dims: Shape) -> tuple[Tensor, Dim, Dim, Dim]:
+    """An operand broadcast to `dims`, with its last axis contiguous; and the strides of the others."""
+    tensor = site.tensor(index)
+    if tensor.broadcast_to(dims).strides[3] != 1 and dims[3] != 1:
+        tensor = copied(site.builder, tensor.broadcast_to((*tensor.dims[:-1], dims[3])))
+    tensor = tensor.broadcast_to(dims)
+    return tensor, tensor.strides[0], tensor.strides[1], tensor.strides[2]

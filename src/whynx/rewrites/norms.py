@@ -1,0 +1,94 @@
+"""Finds LayerNorm and RMSNorm: first the bare normalisation, which then takes in its scale and its bias."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from whynx.rewrites.arithmetic import either_order, is_floating, operand, operands, power_of, with_constant
+from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.typed import TypedGraph, is_a
+
+NORMALIZE = "ai.whynx.Normalize"
+
+
+def normalised(
+    graph: TypedGraph,
+    x: ir.Value,
+    scale: ir.Value,
+    bias: ir.Value | None,
+    *,
+    epsilon: float,
+    axis: int = -1,
+    centred: bool = True,
+) -> ir.Value:
+    """The parts apart, since a scale or a bias may broadcast in ways that the kernel does not."""
+    bare = graph.add(NORMALIZE, x, axis=axis % graph.info(x).ndim, epsilon=epsilon, centred=centred)
+    scaled = graph.add("Mul", bare, scale)
+    return scaled if bias is None else graph.add("Add", scaled, bias)
+
+
+@rule(Stage.CANONICAL, "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def spell_out_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Holds where nobody uses the statistics, and they are taken at the input's own precision or better."""
+    x, scale, norm = operand(node), operand(node, 1), graph.operator(node)
+    dtype = graph.info(x).dtype
+    if any(value.uses() for value in node.outputs[1:]) or dtype != graph.info(scale).dtype:
+        return None
+    if norm.stash_type == ir.DataType.DOUBLE and dtype.itemsize < 8:
+        return None
+    bias = operands(node, 3)[2]
+    return normalised(graph, x, scale, bias, epsilon=norm.epsilon, axis=norm.axis, centred=norm.centred)
+
+
+@rule(Stage.PATTERNS, "Mul", "Div")
+def find_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """d * (mean(d²) + epsilon)^-½ over trailing axes, where d is x or x - mean(x)."""
+    divides = is_a(node, "Div")
+    for deviation, factor in [(operand(node), operand(node, 1))] if divides else either_order(node):
+        padded, exponent = power_of(graph, factor)
+        addition = graph.producer(padded, "Add", shared=True)
+        if exponent != (0.5 if divides else -0.5) or addition is None or not is_floating(graph, deviation):
+            continue
+        variance, epsilon = with_constant(graph, addition) or (None, 0.0)
+        squares, axis = _trailing_mean(graph, variance)
+        if squares is None or power_of(graph, squares) != (deviation, 2):
+            continue
+        difference = graph.producer(deviation, "Sub", shared=True)
+        if difference is not None and _trailing_mean(graph, difference.inputs[1]) == (
+            operand(difference),
+            axis,
+        ):
+            return graph.add(NORMALIZE, operand(difference), axis=axis, epsilon=epsilon, centred=True)
+        return graph.add(NORMALIZE, deviation, axis=axis, epsilon=epsilon, centred=False)
+    return None
+
+
+def _trailing_mean(graph: TypedGraph, value: ir.Value | None) -> tuple[ir.Value | None, int]:
+    """What `value` is the mean of, and the first of the axes."""
+    node = graph.producer(value, "ReduceMean", shared=True)
+    if node is None or not graph.operator(node).keepdims:
+        return None, 0
+    axes, rank = (
+        sorted(graph.operator(node).reduced_axes(*graph.operands(node))),
+        graph.info(operand(node)).ndim,
+    )
+    return (operand(node), axes[0]) if axes and axes == list(range(axes[0], rank)) else (None, 0)
+
+
+@rule(Stage.PATTERNS, "Mul", "Add")
+def absorb_scale_or_bias(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Holds for an operand with one element for each element of a normalised row."""
+    for value, other in either_order(node):
+        bare = graph.producer(value, NORMALIZE)
+        if bare is None or value is other:
+            continue
+        x, scale, bias = operands(bare, 3)
+        norm, shape = graph.operator(bare), graph.shape(other)
+        row = graph.shape(value)[norm.axis :]
+        fits = len(shape) <= graph.info(value).ndim and shape == (1,) * (len(shape) - len(row)) + row
+        if fits and bias is None and (scale is None or is_a(node, "Add")):
+            factors = (scale, other) if is_a(node, "Add") else (other,)
+            return graph.add(
+                NORMALIZE, x, *factors, axis=norm.axis, epsilon=norm.epsilon, centred=norm.centred
+            )
+    return None

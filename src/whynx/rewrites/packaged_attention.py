@@ -1,0 +1,172 @@
+"""Turns the attention operators of ONNX and of onnxruntime into ours, with views and concatenations."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.diagnostics.faults import size_of
+from whynx.rewrites.arithmetic import operands
+from whynx.rewrites.attention import Mask, attention
+from whynx.rewrites.packaged_layers import plus
+from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.typed import TypedGraph
+from whynx.shapes import BOOL, FLOAT32
+
+_Results = list[ir.Value | None] | None
+_SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
+
+
+def split_heads(graph: TypedGraph, x: ir.Value, heads: int) -> ir.Value:
+    """[batch, tokens, heads * size] as [batch, heads, tokens, size]. One that has four axes already stays."""
+    if graph.info(x).ndim == 4:
+        return x
+    sizes = graph.new_weight([0, 0, heads, int(graph.shape(x)[2]) // heads], np.int64)
+    return graph.add("Transpose", graph.add("Reshape", x, sizes), perm=_SWAP_HEADS_AND_TOKENS)
+
+
+def merge_heads(graph: TypedGraph, x: ir.Value) -> ir.Value:
+    sizes = graph.new_weight([0, 0, int(graph.shape(x)[1] * graph.shape(x)[3])], np.int64)
+    return graph.add("Reshape", graph.add("Transpose", x, perm=_SWAP_HEADS_AND_TOKENS), sizes)
+
+
+def _extended(graph: TypedGraph, past: ir.Value | None, new: ir.Value) -> ir.Value:
+    return new if past is None else graph.add("Concat", past, new, axis=2)
+
+
+def _default_scale(graph: TypedGraph, q: ir.Value) -> float:
+    return 1 / math.sqrt(max(int(graph.shape(q)[3]), 1))
+
+
+def _has_elements(graph: TypedGraph, *tensors: ir.Value) -> bool:
+    """Reshape would read a head size of 0 as "copy this axis"."""
+    return all(graph.shape(x)[-1] != 0 for x in tensors)
+
+
+@rule(Stage.CANONICAL, "Attention")
+def adopt_standard_attention(graph: TypedGraph, node: ir.Node) -> _Results:
+    """Holds without soft caps, windows, cache lengths, a mask shorter than the keys, or a use of the scores."""
+    query, key, value, mask, past_key, past_value, lengths = operands(node, 7)
+    settings, dtype = graph.operator(node), graph.info(query).dtype
+    if (
+        settings.softcap > 0
+        or max(settings.left_window_size, settings.right_window_size) >= 0
+        or lengths is not None
+    ):
+        return None
+    if settings.softmax_precision not in (None, ir.DataType.FLOAT) or any(
+        each.uses() for each in node.outputs[3:]
+    ):
+        return None
+    if not _has_elements(graph, query, value) or graph.info(value).dtype != dtype:
+        return None
+    q, k, v = (
+        split_heads(graph, x, heads)
+        for x, heads in zip((query, key, value), (settings.q_num_heads, *[settings.kv_num_heads] * 2))
+    )
+    causal = "none" if not settings.is_causal else "start" if past_key is None else "end"
+    if causal == "end" and graph.shape(k)[2] != graph.shape(q)[2]:
+        return None
+    k, v = _extended(graph, past_key, k), _extended(graph, past_value, v)
+    if mask is not None and graph.shape(mask)[-1] != graph.shape(k)[2]:
+        return None
+    if mask is not None and graph.info(mask).dtype == BOOL:
+        mask = graph.add("Where", mask, graph.new_weight(0, dtype), graph.new_weight(-np.inf, dtype))
+    if mask is not None and graph.info(mask).dtype != dtype:
+        return None
+    scale = _default_scale(graph, q) if settings.scale is None else settings.scale
+    result = attention(graph, q, k, v, [] if mask is None else [Mask("add", mask)], scale, "masked", causal)
+    if result is None:
+        return None
+    return [result if graph.info(query).ndim == 4 else merge_heads(graph, result), k, v]
+
+
+@rule(Stage.CANONICAL, "com.microsoft.Attention")
+def adopt_projected_attention(graph: TypedGraph, node: ir.Node) -> _Results:
+    """Holds where there is no past, and nobody uses the present."""
+    x, weights, bias, mask, past, attention_bias = operands(node, 6)
+    if (
+        past is not None
+        or any(value.uses() for value in node.outputs[1:])
+        or not _has_elements(graph, weights)
+    ):
+        return None
+    settings = graph.operator(node)
+    widths = graph.new_weight(
+        [int(size_of(width)) for width in settings.widths(graph.info(weights))], np.int64
+    )
+    projected = plus(graph, graph.add("MatMul", x, weights), bias)
+    parts = graph.add_node("Split", (projected, widths), 3, axis=2).outputs
+    q, k, v = (split_heads(graph, part, settings.num_heads) for part in parts)
+    result = _attend_past_padding(graph, settings, q, k, v, mask, attention_bias)
+    return None if result is None else [result]
+
+
+@rule(Stage.CANONICAL, "com.microsoft.MultiHeadAttention")
+def adopt_multi_head_attention(graph: TypedGraph, node: ir.Node) -> _Results:
+    """Holds where the query, key and value come apart, and nobody uses the scores."""
+    query, key, value, bias, mask, attention_bias, past_key, past_value = operands(node, 8)
+    if (
+        value is None
+        or any(each.uses() for each in node.outputs[3:])
+        or not _has_elements(graph, query, value)
+    ):
+        return None
+    settings, parts = graph.operator(node), [query, key, value]
+    if bias is not None:
+        width = int(graph.shape(query)[2])
+        widths = graph.new_weight([width, width, int(graph.shape(bias)[0]) - 2 * width], np.int64)
+        shifts = graph.add_node("Split", (bias, widths), 3).outputs[: 1 if graph.info(key).ndim == 4 else 3]
+        if any(graph.info(x).ndim != 3 for x in parts[: len(shifts)]):
+            return None
+        parts[: len(shifts)] = (graph.add("Add", x, shift) for x, shift in zip(parts, shifts))
+    q, k, v = (split_heads(graph, x, settings.num_heads) for x in parts)
+    if settings.unidirectional and graph.shape(k)[2] != graph.shape(q)[2]:
+        return None
+    k, v = _extended(graph, past_key, k), _extended(graph, past_value, v)
+    result = _attend_past_padding(graph, settings, q, k, v, mask, attention_bias)
+    return None if result is None else [result, k, v]
+
+
+def _attend_past_padding(
+    graph: TypedGraph,
+    settings: Any,
+    q: ir.Value,
+    k: ir.Value,
+    v: ir.Value,
+    mask: ir.Value | None,
+    bias: ir.Value | None,
+) -> ir.Value | None:
+    # These operators give later keys the lowest float. That is as good as -inf only if no other score is as low.
+    if graph.info(q).dtype != FLOAT32 or (
+        settings.unidirectional and (bias is not None or settings.mask_filter_value < -1e30)
+    ):
+        return None
+    masks = [] if bias is None else [Mask("add", bias)]
+    if mask is not None:
+        if graph.info(mask).ndim > 1:
+            kept = graph.add("Greater", mask, graph.new_weight(0, graph.info(mask).dtype))
+        elif graph.shape(mask) == graph.shape(q)[:1]:
+            kept = _before_ends(graph, k, mask)
+        else:
+            return None
+        lowering = graph.add(
+            "Where", kept, *(graph.new_weight(x, FLOAT32) for x in (0, settings.mask_filter_value))
+        )
+        new_axes = graph.new_weight([1] if graph.info(lowering).ndim == 3 else [1, 2], np.int64)
+        masks.append(Mask("add", graph.add("Unsqueeze", lowering, new_axes)))
+    scale, causal = settings.scale or _default_scale(graph, q), "end" if settings.unidirectional else "none"
+    result = attention(graph, q, k, v, masks, scale, "masked", causal)
+    return None if result is None else merge_heads(graph, result)
+
+
+def _before_ends(graph: TypedGraph, k: ir.Value, ends: ir.Value) -> ir.Value:
+    """[batch, keys]: whether each key comes before its sequence's end."""
+    zero, one, axis = (graph.new_weight(number, np.int64) for number in (0, 1, [1]))
+    places = graph.add("Range", zero, graph.add("Squeeze", graph.add("Shape", k, start=2, end=3)), one)
+    return graph.add(
+        "Less", places, graph.add("Cast", graph.add("Unsqueeze", ends, axis), to=ir.DataType.INT64)
+    )

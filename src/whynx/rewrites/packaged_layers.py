@@ -1,0 +1,81 @@
+"""Spells out the fused layers that onnxruntime's optimiser writes, so that they fuse in our own way."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.rewrites.arithmetic import operand, operands
+from whynx.rewrites.norms import normalised
+from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.typed import TypedGraph, is_a
+from whynx.shapes import INT32, onnx_type
+
+
+def plus(graph: TypedGraph, x: ir.Value, term: ir.Value | None) -> ir.Value:
+    return x if term is None else graph.add("Add", x, term)
+
+
+@rule(Stage.CANONICAL, "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def spell_out_gelu(graph: TypedGraph, node: ir.Node) -> ir.Value:
+    approximate = "tanh" if is_a(node, "com.microsoft.FastGelu") else "none"
+    return graph.add("Gelu", plus(graph, *operands(node, 2)), approximate=approximate)
+
+
+@rule(Stage.CANONICAL, "com.microsoft.QuickGelu")
+def spell_out_quick_gelu(graph: TypedGraph, node: ir.Node) -> ir.Value:
+    x = operand(node)
+    alpha = graph.new_weight(graph.operator(node).alpha, graph.info(x).dtype)
+    return graph.add("Mul", x, graph.add("Sigmoid", graph.add("Mul", x, alpha)))
+
+
+@rule(
+    Stage.CANONICAL, "com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"
+)
+def spell_out_skip_norm(graph: TypedGraph, node: ir.Node) -> list[ir.Value | None] | None:
+    """Holds where nobody uses the statistics."""
+    if any(value.uses() for value in node.outputs[1:3]):
+        return None
+    norm = graph.operator(node)
+    scale, shift, bias = norm.vectors(*node.inputs[2:])
+    total = graph.add("Add", plus(graph, operand(node), bias), operand(node, 1))
+    return [
+        normalised(graph, total, scale, shift, epsilon=norm.epsilon, centred=norm.centred),
+        None,
+        None,
+        total,
+    ]
+
+
+@rule(Stage.CANONICAL, "com.microsoft.EmbedLayerNormalization")
+def spell_out_embedding(graph: TypedGraph, node: ir.Node) -> list[ir.Value | None] | None:
+    """Holds unless it is asked for the lengths of a mask that it does not have."""
+    ids, segments, words, places, kinds, scale, shift, mask, positions = operands(node, 9)
+    wants_lengths = any(value.uses() for value in node.outputs[1:2])
+    if wants_lengths and mask is None:
+        return None
+
+    def rows(table: ir.Value, indices: ir.Value) -> ir.Value:
+        """Gather would count a negative index from the end. Here it must fail."""
+        dtype = graph.info(indices).dtype
+        negative = graph.add("Less", indices, graph.new_weight(0, dtype))
+        return graph.add(
+            "Gather",
+            table,
+            graph.add("Where", negative, graph.new_weight(np.iinfo(dtype).max, dtype), indices),
+        )
+
+    if positions is None:
+        placed = graph.add("Slice", places, graph.new_weight([0], np.int64), graph.add("Shape", ids, start=1))
+    else:
+        placed = rows(places, positions)
+    total = graph.add("Add", rows(words, ids), placed)
+    if segments is not None and kinds is not None:
+        total = graph.add("Add", total, rows(kinds, segments))
+    lengths = None
+    if wants_lengths:
+        ones = graph.add(
+            "Cast", graph.add("Equal", mask, graph.new_weight(1, graph.info(mask).dtype)), to=onnx_type(INT32)
+        )
+        lengths = graph.add("ReduceSum", ones, graph.new_weight([1], np.int64), keepdims=0)
+    return [normalised(graph, total, scale, shift, epsilon=graph.operator(node).epsilon), lengths, total]

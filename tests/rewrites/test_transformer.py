@@ -1,0 +1,213 @@
+"""Norms, GELU and attention are found however they are spelled, and near misses are left alone."""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import interpret, one_node, parse
+from whynx.diagnostics.faults import Fault
+from whynx.engine import Engine
+from whynx.formats import load_model
+from whynx.interpreter import Run
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def kernels_of(model, *feeds):
+    """The kernels of the model's plan, once it has given the interpreter's answers."""
+    engine = Engine(load_model(model).model, threads=2)
+    for each in feeds:
+        for actual, expected in zip(engine.run(each, None, Run()), interpret(model, each), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5, strict=True)
+    assert not engine.plans[0].host_steps
+    return [work.kernel for work in engine.plans[0].work]
+
+
+def graph(inputs, body, opset=17, **weights):
+    weights = {name: np.float32(w) if isinstance(w, float) else w for name, w in weights.items()}
+    return parse(f"g ({inputs}) => (float y) {{ {body} }}", opset, **weights)
+
+
+def with_specials(x):
+    x = x.copy()
+    x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+    return x
+
+
+CENTRE = "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)"
+VARIANCE = "s = Pow(d, two) v = ReduceMean<axes=[-1]>(s) p = Add(v, eps)"
+NORMS = {
+    "divided": (f"{CENTRE} {VARIANCE} r = Sqrt(p) n = Div(d, r) w = Mul(n, gain) y = Add(w, bias)", True),
+    "reciprocal": (f"{CENTRE} {VARIANCE} r = Sqrt(p) i = Reciprocal(r) n = Mul(i, d) y = Add(bias, n)", True),
+    "rms": (f"d = Identity(x) {VARIANCE} r = Sqrt(p) i = Div(one, r) n = Mul(d, i) y = Mul(gain, n)", True),
+    "power": (
+        "s = Mul(x, x) v = ReduceMean<axes=[1,2]>(s) p = Add(eps, v) i = Pow(p, root) y = Mul(x, i)",
+        True,
+    ),
+    "operator": ("y = LayerNormalization(x, gain, bias)", True),
+    "skip": ("y = com.microsoft.SkipLayerNormalization(x, x, gain, bias, bias)", None),
+    "scale of another shape": ("y = LayerNormalization<axis=1>(x, gain, bias)", None),
+    "mean of another axis": (
+        f"m = ReduceMean<axes=[1]>(x) d = Sub(x, m) {VARIANCE} r = Sqrt(p) y = Div(d, r)",
+        None,
+    ),
+    "no root": (f"{CENTRE} {VARIANCE} y = Div(d, p)", False),
+    "cube": (
+        f"{CENTRE} s = Pow(d, four) v = ReduceMean<axes=[-1]>(s) p = Add(v, eps) r = Sqrt(p) y = Div(d, r)",
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_norms(name):
+    body, is_all_fused = NORMS[name]
+    numbers = {"one": 1.0, "two": 2.0, "four": 4.0, "root": -0.5, "eps": 1e-3}
+    model = graph("float[B,S,20] x", body, gain=normal(20), bias=normal(20), **numbers)
+    kernels = kernels_of(model, {"x": normal(2, 5, 20)}, {"x": with_specials(normal(6, 3, 20))})
+    assert kernels == ["layer_norm"] if is_all_fused else ("layer_norm" in kernels) == (is_all_fused is None)
+
+
+CUBIC = "c = Pow(x, three) k = Mul(c, small) s = Add(x, k) u = Mul(s, gain)"
+GELUS = {
+    "bert": ("u = Div(x, root) f = Erf(u) a = Add(f, one) b = Mul(x, a) y = Mul(b, half)", True),
+    "halved first": ("u = Mul(inverse, x) f = Erf(u) a = Add(one, f) h = Mul(half, x) y = Mul(h, a)", True),
+    "distributed": ("u = Div(x, root) f = Erf(u) h = Mul(half, x) b = Mul(h, f) y = Add(b, h)", True),
+    "gpt": (f"{CUBIC} f = Tanh(u) a = Add(f, one) h = Mul(x, half) y = Mul(h, a)", True),
+    "factored": (
+        "k = Mul(x, small) q = Mul(k, x) s = Add(q, one) g = Mul(x, gain) u = Mul(g, s) "
+        "f = Tanh(u) a = Add(f, one) h = Mul(x, half) y = Mul(h, a)",
+        True,
+    ),
+    "rough constant": ("u = Div(x, rough) f = Erf(u) a = Add(f, one) b = Mul(x, a) y = Mul(b, half)", False),
+    "not halved": ("u = Div(x, root) f = Erf(u) a = Add(f, one) y = Mul(x, a)", False),
+}
+
+
+@pytest.mark.parametrize("name", GELUS)
+def test_gelu(name):
+    body, is_gelu = GELUS[name]
+    numbers = {"one": 1.0, "half": 0.5, "three": 3.0, "root": 2**0.5, "inverse": 0.5**0.5, "rough": 1.414}
+    model = graph("float[N] x", body, small=0.044715, gain=(2 / np.pi) ** 0.5, **numbers)
+    kernels_of(model, {"x": 3 * normal(99)})
+    [loop] = Engine(load_model(model).model).plans[0].kernels
+    assert ("gelu" in repr(loop)) == is_gelu
+
+
+QKV = "float[B,4,S,8] q, float[B,4,T,8] k, float[B,4,T,6] v, float[B,1,1,T] mask, bool[S,T] keep"
+PRODUCT = "kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, kt)"
+WEIGH = "p = Softmax<axis=-1>(z) y = MatMul(p, v)"
+ATTENTIONS = {
+    "bare": (f"{PRODUCT} z = Identity(s) {WEIGH}", True),
+    "bert": (f"{PRODUCT} t = Div(s, c) z = Add(mask, t) {WEIGH}", True),
+    "filled": (f"{PRODUCT} t = Mul(c, s) u = Where(keep, t, low) z = Add(u, mask) {WEIGH}", True),
+    "filled where true": (f"{PRODUCT} z = Where(keep, minus_infinity, s) {WEIGH}", True),
+    "pytorch": (
+        "a = Mul(q, c) ks = Mul(k, c) kt = Transpose<perm=[0,1,3,2]>(ks) s = MatMul(a, kt) "
+        "m = Where(keep, zero, minus_infinity) z = Add(s, m) "
+        "p = Softmax<axis=-1>(z) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)",
+        True,
+    ),
+    "other axis": (f"{PRODUCT} p = Softmax<axis=2>(s) y = MatMul(p, v)", False),
+    "weights used twice": (
+        f"{PRODUCT} p = Softmax<axis=-1>(s) o = MatMul(p, v) t = ReduceMax(p) y = Add(o, t)",
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention(name):
+    body, is_fused = ATTENTIONS[name]
+    model = graph(QKV, body, c=0.6, zero=0.0, low=-3.0, minus_infinity=-np.inf)
+
+    def feeds(batch, queries, keys, change=lambda x: x):
+        shapes = {"q": (4, queries, 8), "k": (4, keys, 8), "v": (4, keys, 6), "mask": (1, 1, keys)}
+        tensors = {name: normal(batch, *shape) for name, shape in shapes.items()}
+        return {**tensors, "k": change(tensors["k"]), "keep": rng.random((queries, keys)) < 0.5}
+
+    kernels = kernels_of(
+        model, feeds(2, 19, 3), feeds(1, 1, 140), feeds(2, 7, 9, with_specials), feeds(0, 2, 2)
+    )
+    assert ("attention" in kernels, "softmax" in kernels) == (is_fused, not is_fused)
+
+
+def test_repeated_heads_are_read_in_place():
+    repeat = "{0}1 = Unsqueeze({0}0, axis) {0}2 = Expand({0}1, wide) {0} = Reshape({0}2, flat) "
+    body = f"{repeat.format('k')} {repeat.format('v')} {PRODUCT} z = Identity(s) {WEIGH}"
+    inputs = "float[1,6,S,8] q, float[1,2,T,8] k0, float[1,2,T,8] v0"
+    model = graph(inputs, body, axis=[2], wide=[1, 1, 3, 1, 1], flat=[1, 6, -1, 8])
+    feeds = {"q": normal(1, 6, 1, 8), "k0": normal(1, 2, 9, 8), "v0": normal(1, 2, 9, 8)}
+    assert kernels_of(model, feeds)[0] == "attention"
+
+
+@pytest.mark.parametrize("leading", [(), (3,)])
+def test_attention_without_heads_and_with_transposed_keys(leading):
+    sizes = "".join(f"{size}," for size in leading)
+    model = graph(f"float[{sizes}S,8] q, float[8,T] kt, float[T,6] v", f"z = MatMul(q, kt) {WEIGH}")
+    assert "attention" in kernels_of(
+        model, {"q": normal(*leading, 5, 8), "kt": normal(8, 7), "v": normal(7, 6)}
+    )
+
+
+X, PAST = normal(2, 5, 24), normal(2, 2, 3, 6)
+PADDING = np.int32([[1, 1, 1, 0, 0], [0] * 5])
+MICROSOFT = {"domain": "com.microsoft", "opset": 1}
+STANDARD = {"opset": 23, "q_num_heads": 4, "kv_num_heads": 2}
+PACKAGED = {
+    "causal with a past": (
+        ("Attention", X, X[..., :12], X[..., 12:], None, PAST, -PAST),
+        {**STANDARD, "outputs": 3, "is_causal": 1},
+    ),
+    "causal, more keys": (("Attention", X[:, :2], X[..., :12], X[..., 12:]), {**STANDARD, "is_causal": 1}),
+    "boolean mask": (
+        ("Attention", X, X[..., :12], X[..., 12:], PADDING[:, None, None] > 0),
+        {**STANDARD, "scale": 0.2},
+    ),
+    "projected": (
+        ("Attention", X, normal(24, 36) / 4, normal(36), np.int32([3, 5])),
+        {**MICROSOFT, "num_heads": 2, "constant": (1, 2)},
+    ),
+    "multi-head": (
+        ("MultiHeadAttention", X, -X, X, normal(72), PADDING[:1].repeat(2, 0), normal(1, 4, 5, 5)),
+        {**MICROSOFT, "num_heads": 4},
+    ),
+    "unidirectional": (
+        ("MultiHeadAttention", X, -X, X),
+        {**MICROSOFT, "num_heads": 4, "unidirectional": 1, "outputs": 3},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PACKAGED)
+def test_attention_operators_use_the_same_kernel(name):
+    arguments, settings = PACKAGED[name]
+    assert "attention" in kernels_of(*one_node(*arguments, **settings))
+
+
+@pytest.mark.parametrize("op_type", ["BiasGelu", "FastGelu", "QuickGelu"])
+def test_packaged_activations_are_one_loop(op_type):
+    bias = [] if op_type == "QuickGelu" else [normal(24)]
+    assert kernels_of(*one_node(op_type, X, *bias, **MICROSOFT)) == ["elementwise"]
+
+
+def test_a_packaged_embedding_still_refuses_a_negative_id():
+    tables = normal(9, 8), normal(7, 8), normal(2, 8), normal(8), normal(8)
+    ids = np.int32([[1, 8, 0, 2, 2]] * 2)
+    model, feeds = one_node(
+        "EmbedLayerNormalization",
+        ids,
+        PADDING,
+        *tables,
+        PADDING,
+        outputs=3,
+        constant=range(2, 7),
+        **MICROSOFT,
+    )
+    assert "layer_norm" in kernels_of(model, feeds)
+    with pytest.raises(Fault):
+        Engine(load_model(model).model).run({**feeds, "x0": -ids}, None, Run())
