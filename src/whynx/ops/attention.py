@@ -23,6 +23,7 @@ from whynx.ops.heads import (
     split_heads,
 )
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     axes_of,
@@ -61,7 +62,7 @@ class Attention(Operator):
                 raise BadAttribute(name, getattr(self, name), "a number of at least 0, or -1 for no bound")
 
     def shape(self, q: Shaped, k: Shaped, v: Shaped, *optional: Any) -> list[Shape]:
-        mask, past_key, past_value, lengths = (*optional, *[None] * 4)[:4]
+        mask, past_key, past_value, lengths = filled(optional, 4)
         query = heads_of(q, "q_num_heads", self.q_num_heads)
         require_rank(k, q.ndim, like=q)
         require_rank(v, q.ndim, like=q)
@@ -87,7 +88,7 @@ class Attention(Operator):
         return [result.shape if q.ndim == 4 else result.merged_shape, key.shape, value.shape, scores.shape]
 
     def run(self, q: Array, k: Array, v: Array, *optional: Any) -> tuple[Array, ...]:
-        mask, past_key, past_value, lengths = (*optional, *[None] * 4)[:4]
+        mask, past_key, past_value, lengths = filled(optional, 4)
         query, dtype = split_heads(q, self.q_num_heads), q.dtype
         key = extended(past_key, split_heads(k, self.kv_num_heads))
         value = extended(past_value, split_heads(v, self.kv_num_heads))

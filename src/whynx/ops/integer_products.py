@@ -15,6 +15,7 @@ from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, convolve, per_channel
 from whynx.ops.matrices import multiply, product_shape
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.quantization import centred, encode
 from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
@@ -154,14 +155,14 @@ class IntegerConvolution(Conv):
 @operator("ConvInteger", since=10)
 class ConvInteger(IntegerConvolution):
     def shape(self, *operands: Any) -> Shape:
-        x, w, x_zero, w_zero = (*operands, None, None)[:4]
+        x, w, x_zero, w_zero = filled(operands, 4)
         shape = self.filtered_shape(x, w)
         require_single(x_zero)
         self.require_per_filter(w, w_zero)
         return shape
 
     def run(self, *operands: Any) -> Array:
-        return self.sums(*(*operands, None, None)[:4])
+        return self.sums(*filled(operands, 4))
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         return super().regions(position, *operands)[:2]
@@ -173,14 +174,14 @@ class QLinearConv(IntegerConvolution):
         return super().windows(operands[0], operands[3])
 
     def shape(self, *operands: Any) -> Shape:
-        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*operands, None)[:9]
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = filled(operands, 9)
         shape = self.filtered_shape(x, w, bias)
         require_single(x_scale, x_zero, scale, zero)
         self.require_per_filter(w, w_scale, w_zero)
         return shape
 
     def run(self, *operands: Any) -> Array:
-        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*operands, None)[:9]
+        x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = filled(operands, 9)
         sums = self.sums(x, w, x_zero, w_zero)
         if bias is not None:
             sums += per_channel(bias, x.ndim)

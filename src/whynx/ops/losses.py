@@ -52,7 +52,9 @@ class SoftmaxCrossEntropyLoss(Loss):
     def run(self, scores: Array, labels: Array, weights: Array | None = None) -> tuple[Array, ...]:
         wide = widened(scores)
         logs = wide - wide.max(1, keepdims=True, initial=-np.inf)
-        logs -= np.log(np.exp(logs).sum(1, keepdims=True))
+        tops = logs == 0  # their 1 stays out of the sum, where it would swallow a small loss
+        others = np.where(tops, 0, np.exp(logs)).sum(1, keepdims=True)
+        logs -= np.log1p(others + (tops.sum(1, logs.dtype, keepdims=True) - 1))
         return (self.loss(scores, logs, labels, weights), logs.astype(scores.dtype, copy=False))[
             : self.output_count
         ]

@@ -10,6 +10,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.numerics import widened
 from whynx.ops.origins import opaque, reduces
 from whynx.ops.regions import WHOLE, Position, Region
@@ -25,6 +26,13 @@ from whynx.ops.require import (
 )
 from whynx.ops.windows import Sliding, Window, output_sizes, patches
 from whynx.shapes import Array, Shape, Shaped, is_integer
+
+DILATED_OVERHANG = Difference(
+    "AveragePool",
+    "with dilations, ceil_mode and count_include_pad",
+    "divides every window by the kernel's size, in its conformance suite",
+    "leaves out the taps that lie past the padding",
+)
 
 
 def _lowest(x: Array) -> float:
@@ -85,7 +93,20 @@ class MaxPool(Pool):
 
 @operator("AveragePool")
 class AveragePool(Pool):
+    """The spec does not say whether `count_include_pad` counts what `ceil_mode` adds past the pads.
+
+    PyTorch and onnxruntime do not count it, and neither does whynx. PyTorch has no dilated pool, though, and
+    for that ONNX's conformance suite does count it.
+    """
+
     count_include_pad: int = 0
+
+    @property
+    def counts_overhang(self) -> bool:
+        return bool(self.ceil_mode and self.count_include_pad and max(self.dilations or (1,)) > 1)
+
+    def difference(self, *_: Any) -> Difference | None:
+        return DILATED_OVERHANG if self.counts_overhang else None
 
     def run(self, x: Array) -> Array:
         windows = self.windows(x)
@@ -94,7 +115,8 @@ class AveragePool(Pool):
         for w in windows:
             low, high = (-w.before, w.length + w.after) if self.count_include_pad else (0, w.length)
             taps = w.taps()
-            counts = np.multiply.outer(counts, ((taps >= low) & (taps < high)).sum(1, sums.dtype))
+            counted = ((taps >= low) & (taps < high)) | self.counts_overhang
+            counts = np.multiply.outer(counts, counted.sum(1, sums.dtype))
         return np.asarray(sums / np.maximum(counts, 1), x.dtype)
 
 

@@ -11,6 +11,7 @@ from whynx.diagnostics.faults import Axis, BadAttribute, Derived, OutOfRange, Se
 from whynx.ops.base import Operator
 from whynx.ops.gates import Activation, activations_named
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import require_choice, require_rank, require_shape
@@ -62,7 +63,7 @@ class Recurrent(Operator):
         require_shape(r, directions, rows, columns[1])
 
     def shape(self, x: Shaped, w: Shaped, r: Shaped, *optional: Any) -> list[Shape]:
-        bias, lengths, hidden_state, cell_state, peepholes = (*optional, *[None] * 5)[:5]
+        bias, lengths, hidden_state, cell_state, peepholes = filled(optional, 5)
         require_rank(x, 3)
         require_rank(r, 3)
         steps, batch = Axis(x, self.layout), Axis(x, 1 - self.layout)
@@ -98,7 +99,7 @@ class Recurrent(Operator):
         raise NotImplementedError
 
     def run(self, *operands: Any) -> tuple[Array, ...]:
-        x, _, r, _, lengths, *_ = operands = (*operands, *[None] * 5)
+        x, _, r, _, lengths = filled(operands, 5)
         steps = x.shape[self.layout]
         if lengths is not None and (bad := (lengths < 0) | (lengths > steps)).any():
             raise OutOfRange(lengths, bad, 0, steps, Axis(x, self.layout))
@@ -110,7 +111,7 @@ class Recurrent(Operator):
         return (every, *last)[: self.output_count]
 
     def _pass(self, operands: Sequence[Any], direction: int, hidden: int) -> tuple[Array, ...]:
-        x, _, _, bias, lengths, *initial, peepholes = operands[:8]
+        x, _, _, bias, lengths, *initial, peepholes = filled(operands, 8)
         x = widened(x).swapaxes(0, self.layout)
         steps, batch, features = x.shape
         width = self.gate_count * hidden

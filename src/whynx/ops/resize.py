@@ -12,6 +12,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Count, Derived
 from whynx.ops.base import Operator
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import entries, require_at_least, require_axes, require_choice, require_equal
@@ -110,7 +111,7 @@ class Resize(Operator):
 
     def targets(self, *operands: Any) -> tuple[Shaped | None, Shaped | None, Shaped | None]:
         """The region, the scales and the sizes, wherever this version keeps them."""
-        roi, scales, sizes = (*operands[1:], None, None, None)[:3]
+        roi, scales, sizes = filled(operands[1:], 3)
         crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
         return _given(roi) if crops else None, _given(scales), _given(sizes)
 

@@ -13,6 +13,7 @@ from whynx.diagnostics.faults import Axis, Count, Derived, Setting
 from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, per_channel
 from whynx.ops.numerics import as_real, widened
+from whynx.ops.operands import filled
 from whynx.ops.origins import opaque
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
@@ -144,7 +145,7 @@ class DeformConv(Conv):
     origin = opaque
 
     def shape(self, *operands: Any) -> Shape:
-        x, w, offsets, bias, mask = (*operands, None, None)[:5]
+        x, w, offsets, bias, mask = filled(operands, 5)
         shape = self.filtered_shape(x, w, bias)
         require_multiple(Axis(x, 1), Setting("offset_group", self.offset_group))
         taps = Derived("the taps of all offset groups", self.offset_group * product(w.shape[2:]))
@@ -157,7 +158,7 @@ class DeformConv(Conv):
         return shape
 
     def run(self, *operands: Any) -> Array:
-        x, w, offsets, bias, mask = (*operands, None, None)[:5]
+        x, w, offsets, bias, mask = filled(operands, 5)
         windows, sizes = self.windows(x, w), offsets.shape[2:]
         rank, stacks, taps, area = (
             len(windows),

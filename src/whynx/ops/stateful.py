@@ -11,6 +11,7 @@ from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, size_
 from whynx.ops.base import Operator
 from whynx.ops.heads import default_scale, grouped_product, heads_of, merge_heads, split_heads
 from whynx.ops.numerics import sigmoid, widened
+from whynx.ops.operands import filled
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     require_at_least,
@@ -41,7 +42,7 @@ class LinearAttention(Operator):
         self._state_heads = self.v_num_heads or self.kv_num_heads
 
     def shape(self, q: Shaped, k: Shaped, v: Shaped, *optional: Any) -> list[Shape]:
-        past, decay, beta = (*optional, None, None, None)[:3]
+        past, decay, beta = filled(optional, 3)
         for operand in (q, k, v, decay, beta):
             if operand is not None:
                 require_rank(operand, 3)
@@ -71,7 +72,7 @@ class LinearAttention(Operator):
         return [q.dtype, *[(q if past is None else past).dtype] * 2]
 
     def run(self, q: Array, k: Array, v: Array, *optional: Any) -> tuple[Array, ...]:
-        past, decay, beta = (*optional, None, None, None)[:3]
+        past, decay, beta = filled(optional, 3)
         heads, repeats = self._state_heads, self._state_heads // self.kv_num_heads
         query = split_heads(widened(q), self.q_num_heads).repeat(repeats, 1)
         key = split_heads(widened(k), self.kv_num_heads).repeat(repeats, 1)

@@ -24,6 +24,7 @@ from whynx.ops.heads import (
 from whynx.ops.integer_products import by_column, integer_matmul, require_parameters, require_single
 from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     require_broadcast_to,
@@ -101,9 +102,9 @@ class ProjectedAttention(Masked):
         if (sizes := self.qkv_hidden_sizes) and (len(sizes) != 3 or sizes[0] != sizes[1] or min(sizes) < 1):
             raise BadAttribute("qkv_hidden_sizes", sizes, "three sizes, of which the first two are equal")
 
-    def parts(self, *operands: Any) -> tuple[Any, ...]:
+    def parts(self, *operands: Any) -> Sequence[Any]:
         """The input, weights, bias, mask, past and attention bias."""
-        return (*operands, *[None] * 4)[:6]
+        return filled(operands, 6)
 
     def widths(self, weights: Shaped) -> list[Size]:
         columns = Axis(weights, 1)
@@ -162,12 +163,12 @@ class ProjectedAttention(Masked):
 
 @operator("QAttention", domain=MICROSOFT)
 class QuantizedAttention(ProjectedAttention):
-    def parts(self, *operands: Any) -> tuple[Any, ...]:
-        x, weights, bias, _, _, mask, _, _, past = (*operands, *[None] * 4)[:9]
+    def parts(self, *operands: Any) -> Sequence[Any]:
+        x, weights, bias, _, _, mask, _, _, past = filled(operands, 9)
         return x, weights, bias, mask, past, None
 
     def shape(self, *operands: Any) -> list[Shape]:
-        _, weights, _, x_scale, scale, _, x_zero, zero = (*operands, *[None] * 3)[:8]
+        _, weights, _, x_scale, scale, _, x_zero, zero = filled(operands, 8)
         shapes = super().shape(*operands)
         require_single(x_scale, x_zero)
         require_parameters(weights, -1, scale, zero)
@@ -177,7 +178,7 @@ class QuantizedAttention(ProjectedAttention):
         return [operands[3].dtype] * 2
 
     def project(self, *operands: Any) -> Array:
-        x, weights, _, x_scale, scale, _, x_zero, zero = (*operands, *[None] * 3)[:8]
+        x, weights, _, x_scale, scale, _, x_zero, zero = filled(operands, 8)
         factor = widened(x_scale).reshape(()) * by_column(widened(scale))
         return np.asarray(integer_matmul(x, weights, x_zero, zero).astype(np.float32) * factor)
 
@@ -195,7 +196,7 @@ class MultiHeadAttention(Masked):
     """
 
     def shape(self, q: Shaped, *optional: Any) -> list[Shape]:
-        k, v, bias, mask, attention_bias, past_key, past_value, *shared = (*optional, *[None] * 7)
+        k, v, bias, mask, attention_bias, past_key, past_value, *shared = filled(optional, 9)
         for operand in shared:
             if operand is not None:
                 raise BadValue(operand, None, "a past that shares no buffer with the present")
@@ -223,7 +224,7 @@ class MultiHeadAttention(Masked):
         return [query._replace(size=value.size).merged_shape, key.shape, value.shape, scores.shape]
 
     def run(self, q: Array, *optional: Any) -> tuple[Array, ...]:
-        k, v, bias, mask, attention_bias, past_key, past_value = (*optional, *[None] * 7)[:7]
+        k, v, bias, mask, attention_bias, past_key, past_value = filled(optional, 7)
         parts: list[Array] = []
         for x in (q, k, v):
             if x is not None:

@@ -12,6 +12,7 @@ from whynx.diagnostics.faults import Axis, BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
 from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.packing import bit_fields
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
@@ -87,7 +88,7 @@ class MatMulNBits(BlockProduct):
         self.blocks = -(-self.K // self.block_size)
 
     def shape(self, a: Shaped, packed: Shaped, scales: Shaped, *optional: Any) -> Shape:
-        zero_points, groups, bias = (*optional, None, None, None)[:3]
+        zero_points, groups, bias = filled(optional, 3)
         require_rank(a, 1, None)
         require_equal(Axis(a, a.ndim - 1), Setting("K", self.K))
         if bias is not None:
@@ -131,7 +132,7 @@ class MatMulNBits(BlockProduct):
         return values.reshape(self.N, -1)[:, : self.K]
 
     def run(self, a: Array, packed: Array, scales: Array, *optional: Any) -> Array:
-        zero_points, groups, bias = (*optional, None, None, None)[:3]
+        zero_points, groups, bias = filled(optional, 3)
         result = multiply(widened(a), self._weights(packed, scales, zero_points, groups).T)
         return np.asarray(result if bias is None else result + widened(bias), a.dtype)
 

@@ -23,6 +23,7 @@ from whynx.ops.heads import (
 )
 from whynx.ops.normalization import standardize
 from whynx.ops.numerics import widened
+from whynx.ops.operands import filled
 from whynx.ops.positions import turn_heads
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
@@ -137,10 +138,8 @@ class GroupQueryAttention(Operator):
         return heads_of(q, "num_heads", self.num_heads), key, key
 
     def shape(self, *operands: Any) -> list[Shape]:
-        q, k, v, past_key, past_value, last, total, cos, sin, positions, bias, sinks, *rest = (
-            *operands,
-            *[None] * 10,
-        )
+        q, k, v, past_key, past_value, last, total = filled(operands, 7)
+        cos, sin, positions, bias, sinks, _, _, q_norm, k_norm, query_lengths = filled(operands[7:], 10)
         query, key, value = self._heads(q, k, v)
         require_attendable(query, key, value)
         after_past(key, past_key)
@@ -161,21 +160,19 @@ class GroupQueryAttention(Operator):
             require_rank(bias, 4)
             require_at_least(Axis(bias, 3), keys)
             require_broadcast_to(bias, *query[:3], Axis(bias, 3))
-        for vector, size in ((sinks, query.heads), (rest[2], query.size), (rest[3], query.size)):
+        for vector, size in ((sinks, query.heads), (q_norm, query.size), (k_norm, query.size)):
             if vector is not None:
                 require_shape(vector, size)
-        if rest[4] is not None:
-            raise BadValue(rest[4], None, "queries without padding, and so no query_seqlens")
+        if query_lengths is not None:
+            raise BadValue(query_lengths, None, "queries without padding, and so no query_seqlens")
         room = maximum(keys.size, 0 if past_key is None else past_key.shape[2])
         present = (*key.shape[:2], room, size_of(key.size))
         return [query.merged_shape, present, present, query._replace(size=keys).shape]
 
     def run(self, *operands: Any) -> tuple[Array, ...]:
-        q, k, v, past_key, past_value, last, total, cos, sin, positions, bias, sinks, *rest = (
-            *operands,
-            *[None] * 10,
-        )
-        query, key, value = self._split(q, k, v, *rest[2:4])
+        q, k, v, past_key, past_value, last, total = filled(operands, 7)
+        cos, sin, positions, bias, sinks, _, _, q_norm, k_norm, _ = filled(operands[7:], 10)
+        query, key, value = self._split(q, k, v, q_norm, k_norm)
         tokens, keys = q.shape[1], int(total.item())
         places = self._starts(last, tokens, keys, past_key)[:, None] + np.arange(tokens)
         if self.do_rotary:

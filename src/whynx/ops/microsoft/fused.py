@@ -13,10 +13,10 @@ from whynx.ops.convolution import Conv
 from whynx.ops.gates import Activation, activations_named
 from whynx.ops.matrices import Gemm, multiply, product_shape
 from whynx.ops.numerics import widened
+from whynx.ops.operands import Permuted, filled, restated
 from whynx.ops.regions import Position, Region
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import require_rank, require_shape
-from whynx.ops.views import Permuted, restated
 from whynx.shapes import Array, Shape, Shaped
 
 
@@ -37,14 +37,14 @@ class FusedConv(Conv):
         self.finish = _activation(self.activation, self.activation_params)
 
     def shape(self, *operands: Any) -> Shape:
-        x, w, bias, residual = (*operands, None, None)[:4]
+        x, w, bias, residual = filled(operands, 4)
         shape = self.filtered_shape(x, w, bias)
         if residual is not None:
             require_shape(residual, *(Derived("the convolution's size", size) for size in shape))
         return shape
 
     def run(self, *operands: Any) -> Array:
-        x, w, bias, residual = (*operands, None, None)[:4]
+        x, w, bias, residual = filled(operands, 4)
         result = self.filtered(x, w, bias)
         if residual is not None:
             result += widened(residual)
@@ -75,7 +75,7 @@ class FusedGemm(Gemm):
 @operator("FusedMatMul", domain=MICROSOFT)
 @operator("TransposeMatMul", domain=MICROSOFT)
 class FusedMatMul(Operator):
-    """`transBatch` moves an operand's first axis to the place of its rows; `trans` then swaps the last two."""
+    """`transBatch` makes an operand's first axis its rows; `trans` then swaps the last two."""
 
     alpha: float = 1.0
     transA: int = 0

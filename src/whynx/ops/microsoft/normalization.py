@@ -11,6 +11,7 @@ from whynx.diagnostics.faults import Axis, Setting
 from whynx.ops.base import Operator
 from whynx.ops.normalization import scale_and_shift, standardize
 from whynx.ops.numerics import sigmoid, widened
+from whynx.ops.operands import filled
 from whynx.ops.regions import Position, Region, regional, under_broadcast
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
@@ -34,9 +35,9 @@ class SkipLayerNormalization(Operator):
     centred: ClassVar[bool] = True
     origin = regional
 
-    def vectors(self, *given: Any) -> tuple[Any, ...]:
+    def vectors(self, *given: Any) -> list[Any]:
         """The scale, the shift and the bias."""
-        return (*given, None, None)[:3] if self.centred else (given[0], None, *given[1:], None)[:3]
+        return filled(given if self.centred else (given[0], None, *given[1:]), 3)
 
     def shape(self, x: Shaped, skip: Shaped, *vectors: Shaped | None) -> list[Shape]:
         require_rank(x, 2, 3)
@@ -81,7 +82,7 @@ class EmbedLayerNormalization(Operator):
     mask_index_type: int | None
 
     def shape(self, *operands: Any) -> list[Shape]:
-        ids, segments, words, places, kinds, scale, shift, mask, positions = (*operands, None, None)[:9]
+        ids, segments, words, places, kinds, scale, shift, mask, positions = filled(operands, 9)
         require_rank(ids, 2)
         for table in (words, places, kinds):
             if table is not None:
@@ -103,7 +104,7 @@ class EmbedLayerNormalization(Operator):
         return [operands[2].dtype, INT32, operands[2].dtype]
 
     def run(self, *operands: Any) -> tuple[Array, ...]:
-        ids, segments, words, places, kinds, scale, shift, mask, positions = (*operands, None, None)[:9]
+        ids, segments, words, places, kinds, scale, shift, mask, positions = filled(operands, 9)
 
         def rows(table: Array, indices: Array) -> Array:
             require_indices(indices, into=Axis(table, 0), negative=False)

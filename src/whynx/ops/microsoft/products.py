@@ -19,12 +19,12 @@ from whynx.ops.integer_products import (
 )
 from whynx.ops.matrices import product_shape
 from whynx.ops.numerics import widened
+from whynx.ops.operands import Permuted, filled, restated
 from whynx.ops.quantization import UINT8, dynamic_parameters, encode
 from whynx.ops.recurrent import LSTM
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import require_broadcast_to, require_equal, require_rank, require_shape
-from whynx.ops.views import Permuted, restated
 from whynx.shapes import FLOAT32, Array, DType, Shape, Shaped
 
 
@@ -59,7 +59,7 @@ class RowByColumn(Operator):
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)
 class MatMulIntegerToFloat(RowByColumn):
     def shape(self, *operands: Any) -> Shape:
-        a, b, a_scale, b_scale, a_zero, b_zero, bias = (*operands, None, None, None)[:7]
+        a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
         shape = _biased_shape(a, b, b_scale, b_zero, bias)
         require_single(a_zero)
         if Count(b_scale).size == 1 and a_scale.ndim == 1:  # the optimiser may swap the two scales
@@ -72,7 +72,7 @@ class MatMulIntegerToFloat(RowByColumn):
         return [operands[2].dtype]
 
     def run(self, *operands: Any) -> Array:
-        a, b, a_scale, b_scale, a_zero, b_zero, bias = (*operands, None, None, None)[:7]
+        a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
         if b_scale.size == 1 and a_scale.ndim == 1:
             a_scale, b_scale = b_scale, a_scale
         result = real_product(a, b, a_scale, b_scale, a_zero, b_zero)
@@ -102,7 +102,7 @@ class QGemm(Operator):
     transB: int = 0
 
     def shape(self, *operands: Any) -> Shape:
-        a, a_scale, a_zero, b, b_scale, b_zero, addend, scale, zero = (*operands, None, None, None)[:9]
+        a, a_scale, a_zero, b, b_scale, b_zero, addend, scale, zero = filled(operands, 9)
         require_rank(a, 2)
         require_rank(b, 2)
         left, right = (
@@ -120,7 +120,7 @@ class QGemm(Operator):
         return [FLOAT32 if len(operands) < 9 or operands[8] is None else operands[8].dtype]
 
     def run(self, *operands: Any) -> Array:
-        a, a_scale, a_zero, b, b_scale, b_zero, addend, scale, zero = (*operands, None, None, None)[:9]
+        a, a_scale, a_zero, b, b_scale, b_zero, addend, scale, zero = filled(operands, 9)
         sums = integer_matmul(a.T if self.transA else a, b.T if self.transB else b, a_zero, b_zero)
         totals = (sums if addend is None else sums + addend).astype(FLOAT32)
         factor = self.alpha * a_scale.reshape(()) * by_column(b_scale)

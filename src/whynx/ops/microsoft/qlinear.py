@@ -12,6 +12,7 @@ from whynx.ops.base import Operator
 from whynx.ops.integer_products import QLinearConv, require_single
 from whynx.ops.normalization import mean
 from whynx.ops.numerics import sigmoid, softmax
+from whynx.ops.operands import Permuted, filled, restated
 from whynx.ops.origins import opaque
 from whynx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool
 from whynx.ops.quantization import centred, encode
@@ -24,7 +25,6 @@ from whynx.ops.require import (
     require_rank,
     require_shape,
 )
-from whynx.ops.views import Permuted, restated
 from whynx.shapes import Array, DType, Shape, Shaped
 
 
@@ -51,7 +51,7 @@ class OnCodes(Operator):
         return super().shape(*operands[:count:3])
 
     def run(self, *operands: Any) -> Array:
-        count, padded = 3 * self.arity, (*operands, None)
+        count, padded = 3 * self.arity, filled(operands, 3 * self.arity + 2)
         values = super().run(*(_decoded(*padded[i : i + 3]) for i in range(0, count, 3)))
         return _encoded(values, padded[count], padded[count + 1], operands[0].dtype)
 

@@ -1,4 +1,4 @@
-"""Lets a shape rule see an operand with its axes in another order."""
+"""Other views of a node's operands: with the absent ones filled in, or with axes in another order."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from typing import Any
 
 from whynx.diagnostics.faults import Axis, Derived, Fault
 from whynx.shapes import DType, Shape, Shaped
+
+
+def filled(operands: Sequence[Any], count: int) -> list[Any]:
+    """The first `count` operands, with None for those that the node leaves out."""
+    return [*operands, *[None] * count][:count]
 
 
 @dataclass(frozen=True)
