@@ -2,9 +2,8 @@ import onnx
 
 
 def parse(graph, opsets='"": 18', ir_version=10):
-    return onnx.parser.parse_model(
-        f"<ir_version: {ir_version}, opset_import: [{opsets}]> {graph}"
-    ).SerializeToString()
+    header = f"<ir_version: {ir_version}, opset_import: [{opsets}]>"
+    return onnx.parser.parse_model(f"{header} {graph}").SerializeToString()
 
 
 SCALE = parse("""scale (float[batch, 2] x, float[2] factor) => (float[batch, 2] y) <float[2] factor = {2, 3}> {

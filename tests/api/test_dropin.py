@@ -66,7 +66,7 @@ def test_workers_get_whynx_too(python):
                 worker = multiprocessing.get_context(method).Process(target=report)
                 worker.start()
                 worker.join()
-            subprocess.run([sys.executable, "-c", "from onnxruntime import *; print(SessionOptions.__module__)"])
+            subprocess.run([sys.executable, "-c", "import onnxruntime as o; print(o.RunOptions.__module__)"])
     """)
     assert done.stderr == ""
     assert set(done.stdout.split()) == {"whynx.api.options"}
@@ -89,7 +89,7 @@ def test_quantization_comes_from_the_real_package_even_after_its_import(python):
 
 
 def test_exec_runs_a_program_unchanged(python):
-    script = "import onnxruntime, sys; print(onnxruntime.SessionOptions.__module__, __name__, sys.argv[1:]); sys.exit(7)"
+    script = "import onnxruntime as o, sys; print(o.RunOptions.__module__, __name__, sys.argv[1:]); exit(7)"
     done = python(script, "-m", "whynx", "exec", after=["--help", "-m", "a b"])
     assert (done.returncode, done.stdout) == (7, "whynx.api.options __main__ ['--help', '-m', 'a b']\n")
 

@@ -218,7 +218,7 @@ def test_backend():
 
 
 def test_importing_whynx_loads_nothing_heavy():
-    script = "import sys, whynx; whynx.as_onnxruntime(); import onnxruntime as o; o.SessionOptions(); print(*sys.modules)"
+    script = "import sys, whynx; whynx.SessionOptions(); whynx.as_onnxruntime(); print(*sys.modules)"
     assert not {"numpy", "onnx"} & set(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )

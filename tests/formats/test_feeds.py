@@ -65,8 +65,9 @@ def test_json_as_people_save_it(encoding, read):
     assert_same(found, {"s": np.array(["é // /* ,]"], object), "n": np.int32([1, 900])})
 
 
-def test_json_keeps_large_integers_exact(read):
-    assert read(b'{"n": [9007199254740993]}', taking("int64[1] n"))["n"].tolist() == [2**53 + 1]
+@pytest.mark.parametrize("number", [b"9007199254740993", b'"9007199254740993"'])
+def test_json_keeps_large_integers_exact(number, read):
+    assert read(b'{"n": [%s]}' % number, taking("int64[1] n"))["n"].tolist() == [2**53 + 1]
 
 
 @pytest.mark.parametrize(

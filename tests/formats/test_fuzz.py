@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.formats import samples
-from whynx.diagnostics import WhynxError
+from whynx import EngineError, InferenceSession, WhynxError
 from whynx.formats import load_model, read_feeds
 
 EXTREMES = [
@@ -87,7 +87,7 @@ def outcomes(read, originals, rounds, path):
             read(path)
             seen["result"] += 1
         except WhynxError as error:
-            assert len(str(error)) < 4000
+            assert not isinstance(error, EngineError) and len(str(error)) < 4000, f"seed {seed}"
             seen[error.diagnostic.code.id] += 1
         except Exception as error:
             error.add_note(f"seed {seed}")
@@ -96,8 +96,13 @@ def outcomes(read, originals, rounds, path):
 
 
 @pytest.mark.parametrize("rounds", ROUNDS)
+@pytest.mark.filterwarnings("ignore:.*W04")
 def test_damaged_models(rounds, tmp_path):
-    seen = outcomes(load_model, model_files(tmp_path), rounds, tmp_path / "damaged")
+    def load(path):
+        session = InferenceSession(path)
+        return session.get_inputs(), session.get_outputs(), session.get_modelmeta()
+
+    seen = outcomes(load, model_files(tmp_path), rounds, tmp_path / "damaged")
     assert {"result", "W0403", "W0404"} <= set(seen)
 
 

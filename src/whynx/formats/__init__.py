@@ -5,7 +5,6 @@ from whynx.formats.atomic import write_atomically
 from whynx.formats.feeds import read_feeds
 from whynx.formats.graphs import Irregularity
 from whynx.formats.identify import Format
-from whynx.formats.literals import typed_value
 from whynx.formats.load import LoadedModel, ModelSource, load_model
 from whynx.formats.save import save_model
 from whynx.formats.serialize import to_proto
@@ -25,7 +24,6 @@ __all__ = [
     "tensor_array",
     "to_proto",
     "type_name",
-    "typed_value",
     "write_arrays",
     "write_atomically",
 ]

@@ -54,7 +54,8 @@ def _block_size(nodes: Iterable[ir.Node]) -> int | None:
                 return 8
             if 8 < inputs < 16:  # fewer channels than a block are read unblocked
                 return 16
-        elif node.op_type == "ReorderOutput" and (padded := _channels(node.inputs[0], 1)):
+        elif node.op_type == "ReorderOutput":
+            padded = _channels(node.inputs[0], 1) or 0
             if padded - node.attributes["channels"].as_int() >= 8:
                 return 16
     return None
@@ -104,11 +105,17 @@ class _Unblocker:
                 node.domain = ""
             case "ReorderInput":
                 last = settings.get("channels_last")
-                spare = -(_channels(data, 3 if last else 1) or 0) % self._block
+                channels = _channels(data, 3 if last else 1)
+                readers = [user for user in node.outputs[0].consumers() if user.op_type == "Conv"]
+                unsure = channels is None and readers  # only convolutions take a part-filled block
+                spare = self._block if unsure else -(channels or 0) % self._block
                 if last:
                     data = _before(node, "Transpose", [data], perm=[0, 3, 1, 2])
                 if spare:
                     data = self._with_lists(node, "Pad", data, 11, pads=[0, 0, 0, 0, 0, spare, 0, 0])
+                if unsure:
+                    taken = _filter(readers[0]).shape[1] * readers[0].attributes.get_int("group", 1)
+                    data = self._with_lists(node, "Slice", data, 10, starts=[0], ends=[taken], axes=[1])
                 _become(node, "Identity", [data])
             case "ReorderOutput":
                 if settings["channels"] % self._block:

@@ -15,6 +15,7 @@ from whynx.formats.weight import Array, as_text
 # Strings are matched first, so that what looks like a comment inside one stays.
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//.*+|/\*(?s:.*?)(?:\*/|\Z)')
 _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[\]}])')
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def read_json(data: bytes) -> Any:
@@ -25,7 +26,15 @@ def read_json(data: bytes) -> Any:
         raise ValueError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
     for extra in (_COMMENT, _LAST_COMMA):  # blanked, so that errors keep their line and column
         content = extra.sub(lambda match: match[1] or re.sub(".", " ", match[0]), content)
-    return json.loads(content, object_pairs_hook=_without_repeats)
+    try:
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        found = (
+            repr(content[error.pos : error.pos + 20]) if error.pos < len(content) else "the end of the file"
+        )
+        raise ValueError(
+            f"it stops being JSON at line {error.lineno}, column {error.colno}, at {found}"
+        ) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -67,9 +76,10 @@ def _tensor(name: str, literal: Any, element: ir.DataType) -> Array:
         _require(name, found, [isinstance(item, str) for item in found.flat], wanted)
         return found
     if found.dtype.kind in "OSU":
-        items = np.array(literal, object)
+        items = np.asarray(np.frompyfunc(_unquoted, 1, 1)(np.array(literal, object)), object)
         _require(name, items, [isinstance(item, int | float | np.number) for item in items.flat], wanted)
-        found = items.astype(np.float64)
+        found = np.array(items.tolist())
+        found = found.astype(np.float64) if found.dtype == object else found
     with np.errstate(all="ignore"):
         array: Array = found.astype(element.numpy())
         if element.is_integer() or element == ir.DataType.BOOL:
@@ -77,6 +87,11 @@ def _tensor(name: str, literal: Any, element: ir.DataType) -> Array:
         elif found.dtype.kind != "c":
             _require(name, found, np.isfinite(array) | ~np.isfinite(found), wanted)
     return array
+
+
+def _unquoted(item: Any) -> Any:
+    """JavaScript and protobuf write 64-bit integers as strings."""
+    return json.loads(item) if isinstance(item, str) and _NUMBER.fullmatch(item) else item
 
 
 def _require(name: str, items: Array, fits: Any, wanted: str) -> None:

@@ -158,8 +158,8 @@ class TensorReader:
         if self._allowance < 0:
             raise self._source.refuse(
                 FILE_TOO_LARGE,
-                f"unpacks to over {limits.unpacked_bytes} bytes more than it holds, at tensor '{text(proto.name)}' "
-                f"of {size} bytes",
+                f"unpacks to over {limits.unpacked_bytes} bytes more than it holds, "
+                f"at tensor '{text(proto.name)}' of {size} bytes",
                 help=RAISE_THE_LIMIT,
                 tensor=text(proto.name),
             )
@@ -178,6 +178,6 @@ class TensorReader:
 def _aligned_copy(values: Array) -> Array:
     if values.dtype == object:
         return values.copy()
-    array = allocate(values.shape, values.dtype)
+    array = allocate(values.shape, values.dtype.type)  # onnx_ir's dtypes spell out their byte order
     array[...] = values.view(np.uint8) if values.dtype == bool else values
     return array
