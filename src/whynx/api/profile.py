@@ -6,30 +6,31 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from whynx.engine import Timing
 from whynx.formats import write_atomically
 
 
 class Trace:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str = "") -> None:
         self.start_ns = time.time_ns()
-        self._origin = time.perf_counter_ns()
+        self._origin = time.monotonic_ns()
         self._path = f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_ns // 10**6 % 1000:03}.json"
         self._events: list[dict[str, Any]] = []
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
-        start = time.perf_counter_ns()
+        start = time.monotonic_ns()
         try:
             yield
         finally:
-            self.add("Session", name, start, time.perf_counter_ns())
+            self.add("Session", name, start, time.monotonic_ns())
 
     def add(self, category: str, name: str, start_ns: int, end_ns: int, **details: Any) -> None:
-        """Record a span, timed by `time.perf_counter_ns`."""
+        """Record a span, timed by `time.monotonic_ns`."""
         self._events.append(
             {
                 "cat": category,
@@ -43,7 +44,19 @@ class Trace:
             }
         )
 
-    def save(self) -> str:
-        with write_atomically(self._path) as file:
+    def add_steps(self, steps: Iterable[Timing]) -> None:
+        for step in steps:
+            details = {"op_name": step.operators[0], "kernel": step.kernel or "numpy", "nodes": step.nodes}
+            self.add(
+                "Node",
+                step.nodes[0],
+                step.start_ns,
+                step.start_ns + step.duration_ns,
+                **details,
+                calls=step.calls,
+            )
+
+    def save(self, path: str | None = None) -> str:
+        with write_atomically(path or self._path) as file:
             file.write(json.dumps(self._events).encode())
-        return self._path
+        return path or self._path

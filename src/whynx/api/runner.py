@@ -10,7 +10,7 @@ import numpy as np
 from whynx.api.options import GraphOptimizationLevel, SessionOptions
 from whynx.api.values import unboxed
 from whynx.diagnostics.faults import Fault
-from whynx.engine import Engine
+from whynx.engine import Engine, Timing
 from whynx.explain import FeedChecker, replay, require_outputs, require_sound, run_explained
 from whynx.formats import LoadedModel
 from whynx.interpreter import Interpreter, Run
@@ -30,18 +30,24 @@ class Runner:
         )
         self.engine = Engine(self.model, options.intra_op_num_threads) if is_native else None
 
-    def run(self, feeds: Mapping[str, Any], outputs: tuple[str, ...] | None, run: Run) -> list[Any]:
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: tuple[str, ...] | None,
+        run: Run,
+        timed: list[Timing] | None = None,
+    ) -> list[Any]:
         if outputs:
             require_outputs(outputs, self.interpreter.values, self.model)
         # Most feeds are just as the model declares them, which the engine sees at far less cost.
-        if type(feeds) is dict and (results := self._run_natively(feeds, outputs, run)) is not None:
+        if type(feeds) is dict and (results := self._run_natively(feeds, outputs, run, timed)) is not None:
             return results
         given = feeds
         if isinstance(feeds, Mapping):
             feeds = {name: unboxed(value) for name, value in feeds.items()}
         feeds = self._checker.accept(feeds)
         is_new = type(given) is not dict or any(value is not given.get(name) for name, value in feeds.items())
-        if is_new and (results := self._run_natively(feeds, outputs, run)) is not None:
+        if is_new and (results := self._run_natively(feeds, outputs, run, timed)) is not None:
             return results
         results = run_explained(
             self.interpreter, feeds, outputs, run, hide_values=self._hide_values, finite=self._finite
@@ -49,10 +55,14 @@ class Runner:
         return [_owned(result) for result in results]
 
     def _run_natively(
-        self, feeds: Mapping[str, Any], outputs: tuple[str, ...] | None, run: Run
+        self,
+        feeds: Mapping[str, Any],
+        outputs: tuple[str, ...] | None,
+        run: Run,
+        timed: list[Timing] | None = None,
     ) -> list[Any] | None:
         try:
-            return None if self.engine is None else self.engine.run(feeds, outputs, run)
+            return None if self.engine is None else self.engine.run(feeds, outputs, run, timed)
         except Fault as fault:
             stopped_by = fault
         feeds = self._checker.accept(feeds)

@@ -23,6 +23,7 @@ from whynx.api.values import OrtValue, unboxed
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.sessions import TERMINATED
 from whynx.diagnostics.faults import Stopped
+from whynx.engine import Timing
 from whynx.formats import LoadedModel, ModelSource
 from whynx.interpreter import Run
 
@@ -83,12 +84,20 @@ class InferenceSession:
                 raise Stopped
             if self._trace is None:
                 return self._runner.run(input_feed, outputs, run)
+            timed: list[Timing] = []
             with self._trace.span("model_run"):
-                return self._runner.run(input_feed, outputs, run)
+                results = self._runner.run(input_feed, outputs, run, timed)
+            self._trace.add_steps(timed)
+            return results
         except Stopped:
             raise Diagnostic(
                 TERMINATED, "the run was stopped, because its terminate flag is set"
             ).error() from None
+
+    def _timed_run(self, feeds: Mapping[str, Any]) -> list[Timing]:
+        timed: list[Timing] = []
+        self._runner.run(feeds, None, Run(self._seed, next(self._numbers)), timed)
+        return timed
 
     def run_async(
         self,

@@ -1,5 +1,6 @@
 """Lowers a graph to a plan and runs it."""
 
 from whynx.engine.engine import Engine
+from whynx.engine.timings import Timing
 
-__all__ = ["Engine"]
+__all__ = ["Engine", "Timing"]

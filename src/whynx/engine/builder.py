@@ -99,12 +99,18 @@ class Builder:
             storage.last = self.code.position
 
     def call(
-        self, kernel: Specialised, *arguments: Any, flops: Dim | None = None, declines: bool = False
+        self,
+        kernel: Specialised,
+        *arguments: Any,
+        flops: Dim | None = None,
+        traffic: Dim | None = None,
+        declines: bool = False,
     ) -> None:
         """Call a kernel with tensors, arrays, dimensions, floats or None (a null pointer) as its words.
 
         A status other than 0 means that the spec has no answer; or, where the kernel `declines`, only that
-        the interpreter must give it.
+        the interpreter must give it. `flops` and `traffic` are for profiles; by default each tensor's bytes
+        count once.
         """
         registers, tensors = [], []
         for word, argument in kernel.signature.flatten(arguments):
@@ -118,10 +124,14 @@ class Builder:
             registers.append(self.code.register(argument))
         if kernel not in self.kernels:
             self.kernels[kernel] = self.code.new_register(Section.CONSTANT)
-        traffic = sum(
+        touched = sum(
             product(d for d, s in zip(t.dims, t.strides) if s != 0) * t.dtype.itemsize for t in tensors
         )
-        self.work.append(self.purpose._replace(kernel=kernel.name, flops=flops, bytes=traffic))
+        self.work.append(
+            self.purpose._replace(
+                kernel=kernel.name, flops=flops, bytes=touched if traffic is None else traffic
+            )
+        )
         for tensor in tensors:
             self.use(tensor.storage)
         self.widest_call = max(self.widest_call, len(registers))

@@ -13,15 +13,14 @@ from whynx import codegen as cg
 from whynx.engine.plan import Plan
 from whynx.engine.planner import Examples, make_plan, typed_graph
 from whynx.engine.runtime import Missed, Program, Workspace
+from whynx.engine.timings import Timing, read_stopwatches
 from whynx.engine.weights import Weights
 from whynx.interpreter import Run
-from whynx.shapes import Array, Info
+from whynx.shapes import Info
 
 MOST_PLANS = 8  # for one choice of outputs; feeds that fit none of them go to the interpreter
 MOST_CHOICES = 32  # of outputs and overridden initializers, kept at a time
 _MOST_REFUSALS = 64
-
-Stopwatches = list[tuple[Plan, Array]]
 
 
 class _Choice:
@@ -72,11 +71,11 @@ class Engine:
         feeds: Mapping[str, Any],
         outputs: tuple[str, ...] | None,
         run: Run,
-        timed: Stopwatches | None = None,
+        timed: list[Timing] | None = None,
     ) -> list[Any] | None:
         """Fresh outputs; or None where the feeds are not exactly as declared, or no plan has an answer.
 
-        A `Fault` means that the spec has none. With `timed`, the plan and its stopwatches are added to it.
+        A `Fault` means that the spec has none. With `timed`, the cost of each step is added to it.
         """
         choice = self._usual
         if outputs is not None or len(feeds) != len(choice.feeds):
@@ -101,8 +100,10 @@ class Engine:
             try:
                 if timed is None:
                     return workspace.run(arrays, self._threads, run)
-                timed.append((program.plan, stopwatches := np.zeros((len(program.plan.work), 3), np.int64)))
-                return workspace.run(arrays, self._threads, run, stopwatches)
+                stopwatches = np.zeros((len(program.plan.work), 3), np.int64)
+                results = workspace.run(arrays, self._threads, run, stopwatches)
+                timed += read_stopwatches(program.plan, stopwatches, workspace.registers)
+                return results
             finally:
                 program.give_back(workspace)
         except (Missed, MemoryError):  # the interpreter names the node that does not fit

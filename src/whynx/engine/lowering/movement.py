@@ -45,7 +45,8 @@ def gather(site: Site) -> Tensor:
     table, chosen, result = site.dense(0), site.dense(1), site.new_result()
     row_bytes = product(table.dims[axis + 1 :]) * table.dtype.itemsize
     kernel = movement.gather.specialise(index=scalar_of(chosen.dtype))
-    site.call(kernel, table, chosen, result, product(table.dims[:axis]), size, row_bytes, chosen.size)
+    outer, traffic = product(table.dims[:axis]), 2 * result.size * result.dtype.itemsize
+    site.call(kernel, table, chosen, result, outer, size, row_bytes, chosen.size, traffic=traffic)
     return result
 
 

@@ -1,1 +1,1 @@
-"""The operators that rewrites make. They have a meaning like any other, so the interpreter tests each rewrite."""
+"""The operators that rewrites make. Each has a meaning in numpy, so the interpreter tests every rewrite."""

@@ -1,0 +1,99 @@
+"""whynx profile"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from whynx.cli.feeds import feed_arguments, feeds_for
+from whynx.cli.output import json_option, print_heading, print_json, print_rows
+
+if TYPE_CHECKING:
+    from whynx.engine import Timing
+    from whynx.tools.profile import Profile
+
+
+@click.command("profile")
+@click.argument("model")
+@feed_arguments
+@click.option(
+    "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
+)
+@click.option("--top", type=click.IntRange(min=1), default=20, metavar="N", help="How many steps to list.")
+@click.option("--trace", metavar="FILE.json", help="Write one run as a Chrome trace.")
+@json_option
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    threads: int,
+    top: int,
+    trace: str | None,
+    as_json: bool,
+) -> None:
+    """Show where a run's time goes, what fused and what fell to numpy."""
+    import whynx
+    from whynx.api.profile import Trace
+    from whynx.tools.profile import profile
+
+    session = whynx.InferenceSession(model, whynx.SessionOptions(intra_op_num_threads=threads))
+    feeds = feeds_for(session._loaded.model, inputs, dims, seed)
+    result = profile(session, feeds)
+    if trace:
+        events = Trace()
+        events.add_steps(session._timed_run(feeds))
+        events.save(trace)
+    if as_json:
+        print_json({**vars(result), "steps": [step._asdict() for step in result.steps]})
+    else:
+        _print_profile(result, top)
+
+
+def _print_profile(result: Profile, top: int) -> None:
+    print_heading(
+        f"{result.seconds * 1e3:.3f} ms a run on {result.threads} thread{'s' * (result.threads > 1)}; "
+        f"this machine peaks at {result.peak_flops / 1e9:.0f} GFLOP/s "
+        f"and {result.peak_bandwidth / 1e9:.0f} GB/s from memory"
+    )
+    if not result.steps:
+        click.echo("No kernel ran: the model has no work to do, or the interpreter ran all of it.")
+        return
+    header = ("ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak")
+    by_kernel: dict[str, list[Timing]] = {}
+    for step in result.steps:
+        by_kernel.setdefault(step.kernel or "numpy", []).append(step)
+    kernels = sorted(by_kernel.items(), key=lambda item: -sum(step.duration_ns for step in item[1]))
+    print_heading("Kernels")
+    print_rows([(*header, "steps", "kernel"), *((*_figures(s, result), len(s), name) for name, s in kernels)])
+
+    slowest = sorted(result.steps, key=lambda step: -step.duration_ns)[:top]
+    print_heading("Slowest steps")
+    rows = ((*_figures([s], result), s.kernel or "numpy", s.nodes[0], _fused(s)) for s in slowest)
+    print_rows([(*header, "kernel", "node", "operators"), *rows])
+
+    reasons = Counter((step.operators[0], step.reason) for step in result.steps if step.kernel is None)
+    if reasons:
+        print_heading("Left to numpy")
+        print_rows((count, operator, reason) for (operator, reason), count in reasons.most_common())
+
+
+def _figures(steps: Sequence[Timing], result: Profile) -> tuple[str, ...]:
+    time = max(sum(step.duration_ns for step in steps), 1)
+    cells = [f"{time / 1e6:8.3f}", f"{time / max(sum(step.duration_ns for step in result.steps), 1):5.0%}"]
+    for amount, peak in (
+        (sum(step.flops or 0 for step in steps), result.peak_flops),
+        (sum(step.bytes or 0 for step in steps), result.peak_bandwidth),
+    ):
+        cells += [f"{amount / time:7.1f}", f"{amount / time * 1e9 / peak:7.0%}"] if amount else ["", ""]
+    return tuple(cells)
+
+
+def _fused(step: Timing) -> str:
+    shown = " + ".join(step.operators[:6]) + (
+        f" + {len(step.operators) - 6} more" if len(step.operators) > 6 else ""
+    )
+    return shown if step.calls == 1 else f"{shown}, {step.calls} calls"

@@ -1,0 +1,48 @@
+"""Where a run's time goes, in the user's names and against what this machine can do."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from whynx import codegen as cg
+from whynx.api.session import InferenceSession
+from whynx.engine import Timing
+from whynx.kernels.peaks import peak_bandwidth, peak_flops
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each figure is a median over `runs`. No `steps` means that the interpreter ran the whole model."""
+
+    runs: int
+    threads: int
+    seconds: float
+    peak_flops: float  # a second
+    peak_bandwidth: float  # bytes a second, from memory; the caches are faster
+    steps: Sequence[Timing]
+
+
+def profile(session: InferenceSession, feeds: Mapping[str, Any], seconds: float = 1.0) -> Profile:
+    """Run once to warm up, then for about `seconds`."""
+    session.run(None, feeds)
+    totals: list[float] = []
+    runs: list[list[Timing]] = []
+    while not totals or (sum(totals) < seconds and len(totals) < 100):
+        started = time.perf_counter()
+        session.run(None, feeds)
+        totals.append(time.perf_counter() - started)
+        runs.append(session._timed_run(feeds))
+    # Random draws may take a run another way, so only runs of the same steps as the last are compared.
+    alike = [run for run in runs if [step.nodes for step in run] == [step.nodes for step in runs[-1]]]
+    steps = [
+        same[-1]._replace(duration_ns=int(statistics.median(step.duration_ns for step in same)))
+        for same in zip(*alike)
+    ]
+    threads = session.get_session_options().intra_op_num_threads or cg.default_thread_count()
+    return Profile(
+        len(totals), threads, statistics.median(totals), peak_flops(threads), peak_bandwidth(threads), steps
+    )
