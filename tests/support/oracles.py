@@ -90,9 +90,9 @@ def assert_inferred(model, feeds, results):
         infos = scope.analyse(arguments)
         assert not scope.faults, f"with {knowledge}: {scope.faults[0]!r}"
         for node, bindings in scope.bindings.items():
-            for operand, symbols in bindings.reads:
+            for operand, read in bindings.reads:
                 if (name := node.inputs[operand].name) in feeds:
-                    sizes.update(zip((s.atom for s in symbols), feeds[name].ravel().tolist()))
+                    sizes.update(zip((s.atom for s in read.content.flat), feeds[name].ravel().tolist()))
         for guard in scope.assumptions.guards:
             value = substitute(guard.value, sizes.get)
             assert isinstance(value, Expr) or (value == 0 if guard.exact else value >= 0), f"missed {guard}"

@@ -54,6 +54,14 @@ def softmax(x: Array, axes: int | tuple[int, ...]) -> Array:
     return np.asarray(powers)
 
 
+def log_softmax(x: Array, axes: int | tuple[int, ...]) -> Array:
+    """The peak's own 1 stays out of the sum, which would round a near-certain class's logarithm to 0."""
+    shifted = x - x.max(axes, keepdims=True, initial=-np.inf)
+    peaks = shifted == 0
+    rest = (np.exp(shifted) - peaks).sum(axes, keepdims=True) + (peaks.sum(axes, x.dtype, keepdims=True) - 1)
+    return np.asarray(shifted - np.log1p(rest))
+
+
 _ERF_KNOTS_PER_UNIT = 128
 _ERF_SATURATES_AT = 6
 

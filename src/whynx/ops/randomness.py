@@ -61,7 +61,7 @@ class RandomUniform(Random):
 
     def draw(self, generator: np.random.Generator, shape: tuple[int, ...], *like: Array) -> Any:
         drawn = np.asarray(self.low + (self.high - self.low) * generator.random(shape))
-        rounded_up = drawn.astype(self.types(*like)[0]).astype(FLOAT64) >= self.high > self.low
+        rounded_up = drawn.astype(self.types(*like)[0]).astype(FLOAT64) == self.high
         return np.where(rounded_up, self.low, drawn)  # models rely on floor(n * u) < n
 
 

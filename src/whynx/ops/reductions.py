@@ -13,7 +13,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis
 from whynx.ops.base import Operator
 from whynx.ops.elementwise import define
-from whynx.ops.numerics import as_real, divide_toward_zero, extremes, softmax, widened
+from whynx.ops.numerics import as_real, divide_toward_zero, extremes, log_softmax, softmax, widened
 from whynx.ops.origins import reduces
 from whynx.ops.registry import operator
 from whynx.ops.require import (
@@ -161,18 +161,13 @@ class Normalises(Operator):
         return np.asarray(type(self).formula(widened(data), self.reduced_axes(data)), data.dtype)
 
 
-def _log_softmax(x: Array, axes: Axes) -> Any:
-    shifted = x - x.max(axes, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
-
-
 def _hardmax(x: Array, axes: Axes) -> Any:
     rows = x.reshape(math.prod(x.shape[: axes[0]]), -1, math.prod(x.shape[axes[-1] + 1 :]))
     return (np.arange(rows.shape[1])[:, None] == rows.argmax(1, keepdims=True)).reshape(x.shape)
 
 
 define("Softmax", Normalises, formula=softmax)
-define("LogSoftmax", Normalises, formula=_log_softmax)
+define("LogSoftmax", Normalises, formula=log_softmax)
 define("Hardmax", Normalises, formula=_hardmax)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAxis, BadValue, Derived, Entry, Setting, Size, size_of
 from whynx.ops.base import Operator
 from whynx.ops.joining import with_size
+from whynx.ops.numerics import widened
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     is_known,
@@ -24,7 +25,7 @@ from whynx.ops.require import (
     single_entry,
     unknown_shape,
 )
-from whynx.shapes import FLOAT64, Array, Dim, DType, Shape, Shaped
+from whynx.shapes import Array, Dim, DType, Shape, Shaped
 
 
 def _require_parts(signal: Shaped, exactly: int | None = None) -> None:
@@ -34,12 +35,12 @@ def _require_parts(signal: Shaped, exactly: int | None = None) -> None:
 
 
 def _as_numbers(signal: Array) -> Array:
-    parts = signal.astype(FLOAT64, order="C")
-    return (parts.view(np.complex128) if parts.shape[-1] == 2 else parts)[..., 0]
+    parts = np.ascontiguousarray(widened(signal))
+    return (parts.view(np.result_type(parts, np.complex64)) if parts.shape[-1] == 2 else parts)[..., 0]
 
 
 def _as_parts(numbers: Array, dtype: DType) -> Array:
-    return np.ascontiguousarray(numbers)[..., None].view(FLOAT64).astype(dtype)
+    return np.ascontiguousarray(numbers)[..., None].view(numbers.real.dtype).astype(dtype)
 
 
 @operator("DFT")
@@ -111,7 +112,7 @@ class STFT(Operator):
         frame, samples = int(self._frame(signal, window, length)), _as_numbers(np.atleast_3d(signal))
         frames = np.lib.stride_tricks.sliding_window_view(samples, frame, 1)[:, :: step.item()]
         if window is not None:
-            frames = frames * window.astype(FLOAT64)
+            frames = frames * widened(window)
         spectra = np.fft.rfft(frames) if self.onesided and np.isrealobj(frames) else np.fft.fft(frames)
         return _as_parts(spectra[..., : frame // 2 + 1] if self.onesided else spectra, signal.dtype)
 
