@@ -32,7 +32,7 @@ _WEIGHT_FLOATS = 24 << 10
 _PIXEL_FLOATS = 52 << 10
 _FEWEST_WINDOWS, _MOST_WINDOWS = 54, 384
 _TASKS_PER_THREAD = 4
-_CHEAP_EPILOGUE = 12  # a dearer one is compiled for one row of a tile, not for all
+_CHEAP_EPILOGUE = 14  # a dearer one is compiled for one row of a tile, not for all
 
 
 class _Split(NamedTuple):

@@ -1,0 +1,213 @@
+"""Convolutions. Each gives a channels-last result, which the operators after it keep."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whynx.codegen import aligned_empty
+from whynx.engine import images
+from whynx.engine.epilogues import take_epilogue
+from whynx.engine.images import Slide
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor
+from whynx.engine.values import Unsupported
+from whynx.kernels.convolution import winograd
+from whynx.kernels.convolution.channelwise import fold_windows
+from whynx.kernels.convolution.direct import convolve
+from whynx.kernels.convolution.filters import (
+    convolution_tile,
+    pack_filters,
+    pack_filters_into,
+    packed_shape,
+    unpack_filters,
+)
+from whynx.kernels.convolution.staging import interleave
+from whynx.kernels.epilogues import PLAIN, Epilogue
+from whynx.kernels.expressions import apply, operand
+from whynx.kernels.tiles import Tile, product_tile
+from whynx.ops.windows import Window
+from whynx.shapes import FLOAT32, Array, Dim, ceil_div, maximum, product
+
+_BIASED = Epilogue(apply("add", operand(0), operand(1)), ("column",))
+_FEW_CHANNELS = 16  # with fewer, a tap is too short a loop: a whole line of the window becomes one tap
+_MOST_PHASES = 1024
+
+
+def _filter_sizes(site: Site) -> tuple[int, ...]:
+    sizes = site.operands[1].shape
+    if not all(isinstance(size, int) and size for size in sizes):
+        raise Unsupported("its filters are empty, or only a run can tell their shape")
+    return tuple(map(int, sizes))
+
+
+def _finish(site: Site) -> tuple[Epilogue, list[Tensor], Tensor]:
+    """The bias and the chain that follows, their operands, and room for the result."""
+    order = images.channels_last(site.results[0].ndim)
+    own, operands = (_BIASED, [site.dense(2)]) if site.has(2) else (PLAIN, [])
+    return *take_epilogue(site, own, operands, order=order), site.new_result(order=order)
+
+
+@lowers("Conv")
+def convolution(site: Site) -> Tensor:
+    windows, groups = images.windows_of(site), site.operator.group
+    channels, inputs, *window = _filter_sizes(site)
+    outputs, flops = channels // groups, 2 * site.results[0].size * inputs * math.prod(window)
+    merges = groups == 1 and inputs < _FEW_CHANNELS and window[-1] > 1 and windows[-1].dilation == 1
+    images.require_few_taps(math.prod(window[:-1] if merges else window))
+    if inputs == outputs == 1 and groups > 1:
+        return _depthwise(site, windows, flops)
+
+    is_winograd = _suits_winograd(windows, groups, outputs, inputs)
+    tile = product_tile() if is_winograd else convolution_tile(outputs)
+    packed = _packed(site, (groups, outputs, inputs, *window), tile)
+    if merges:
+        source, slides = _merged_lines(site, windows)
+        tap_rows = inputs = inputs * window[-1]
+    else:
+        source = images.pixels_of(site)
+        slides, tap_rows = images.slides_over(source, windows), int(packed.dims[-2])
+    image = source, images.padding(site, groups * inputs), slides
+    epilogue, operands, result = _finish(site)
+    kernel = (
+        winograd.convolve_3x3.specialise(epilogue=epilogue)
+        if is_winograd
+        else convolve.specialise(tile=tile, epilogue=epilogue)
+    )
+    filters = packed, groups, outputs, inputs, tap_rows
+    site.call(kernel, image, filters, images.whole(result), operands, flops=flops)
+    return result
+
+
+def _suits_winograd(windows: Sequence[Window], groups: int, outputs: int, inputs: int) -> bool:
+    is_3x3 = [(w.kernel, w.stride, w.dilation) for w in windows] == [(3, 1, 1)] * 2
+    is_wide = min(outputs, inputs) >= winograd.FEWEST_CHANNELS and inputs <= winograd.MOST_INPUTS
+    return is_3x3 and is_wide and groups == 1
+
+
+def _packed(site: Site, sizes: tuple[int, ...], tile: Tile) -> Tensor:
+    """The filters, whose sizes are [groups, outputs, inputs, *window]. Only a constant is packed at load."""
+    builder, shape = site.builder, _filter_sizes(site)
+    if (weight := site.graph.weight(site.value(1))) is not None:
+        return builder.constant(
+            builder.weights.packed(
+                [weight],
+                ("filters", sizes, tile),
+                lambda filters: pack_filters(filters.reshape(sizes), tile),
+                lambda packed, _: unpack_filters(packed, sizes[1], sizes[2]).reshape(shape),
+            )
+        )
+    source, packed = site.tensor(1), builder.allocate(FLOAT32, packed_shape(sizes, tile))
+    strides = source.strides[0] * sizes[1], *source.strides
+    kernel = pack_filters_into.specialise(width=tile.width)
+    site.call(kernel, source, (*sizes, 1, 1)[:6], (*strides, 0, 0)[:6], packed, packed.dims[-2])
+    return packed
+
+
+def _merged_lines(site: Site, windows: Sequence[Window]) -> tuple[Tensor, list[Slide]]:
+    """An image whose last axis has one tap, which reads on through a whole line of the window."""
+    source, last = site.tensor(0), windows[-1]
+    channels, width = source.dims[1], maximum((last.output - 1) * last.stride + last.kernel, 0)
+    is_interleaved = source.strides[-1] == channels and (channels == 1 or source.strides[1] == 1)
+    if not (is_interleaved and last.before == last.after == 0):
+        order = images.channels_last(source.ndim)
+        staged = site.builder.allocate(FLOAT32, (*source.dims[:-1], width), order)
+        *pixels, channel = ((source.dims[axis], source.strides[axis]) for axis in order)
+        shape, strides = zip(*images.on_all_axes(pixels, (1, 0)), channel)
+        site.call(interleave.specialise(), source, shape, strides, staged, last.before, width)
+        source = staged
+    starts = last._replace(length=width - last.kernel + 1, kernel=1, before=0)
+    return source, images.slides_over(source, [*windows[:-1], starts])
+
+
+def _depthwise(site: Site, windows: Sequence[Window], flops: Dim) -> Tensor:
+    source, channels = images.pixels_of(site), site.operator.group
+    taps_first = (*range(1, source.ndim), 0)
+    weights: Array | Tensor
+    if (weight := site.graph.weight(site.value(1))) is None:
+        weights = site.dense(1, taps_first)
+    else:
+        weights = site.builder.weights.packed(
+            [weight],
+            "taps first",
+            lambda filters: _aligned_copy(filters.transpose(taps_first)),
+            lambda packed, _: np.ascontiguousarray(np.moveaxis(packed, -1, 0)),
+        )
+    image = source, images.padding(site, channels), images.slides_over(source, windows)
+    epilogue, operands, result = _finish(site)
+    kernel = fold_windows.specialise(fold="weighted", epilogue=epilogue)
+    site.call(kernel, image, channels, weights, images.whole(result), operands, flops=flops)
+    return result
+
+
+def _aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+class _Phase(NamedTuple):
+    """Every `stride`-th output of a transposed convolution along one axis: an ordinary convolution."""
+
+    first: Dim
+    taps: range
+    window: Window
+
+
+def _phases(spread: Window) -> list[_Phase]:
+    stride, dilation, kernel = spread.stride, spread.dilation, int(spread.kernel)
+    common, phases = math.gcd(stride, dilation), []
+    for residue in range(stride):
+        tap = next((k for k in range(min(kernel, stride)) if k * dilation % stride == residue), kernel)
+        taps, first = range(tap, kernel, stride // common), (residue - spread.before) % stride
+        count = maximum(ceil_div(spread.output - first, stride), 0)
+        before = (tap * dilation - first - spread.before) // stride
+        phases.append(
+            _Phase(first, taps, Window(spread.length, len(taps), 1, -dilation // common, before, 0, count))
+        )
+    return phases
+
+
+@lowers("ConvTranspose")
+def transposed_convolution(site: Site) -> Tensor:
+    windows, groups, shape = images.windows_of(site), site.operator.group, _filter_sizes(site)
+    weight = site.graph.weight(site.value(1))
+    # Phases multiply padding too, which adds nothing only if no weight is NaN or infinite.
+    if weight is None or not np.isfinite(weight.numpy()).all():
+        raise Unsupported("its filters are not finite constants")
+    if math.prod(window.stride for window in windows) > _MOST_PHASES:
+        raise Unsupported(f"its strides multiply to more than {_MOST_PHASES}")
+    phases = list(itertools.product(*map(_phases, windows)))
+    images.require_few_taps(max(math.prod(len(each.taps) for each in phase) for phase in phases))
+
+    inputs, outputs = shape[0] // groups, shape[1]
+    tile, grouped = convolution_tile(outputs), (groups, inputs, *shape[1:])
+    picks = [(..., *(slice(each.taps.start, None, each.taps.step) for each in phase)) for phase in phases]
+
+    def pack(filters: Array) -> list[Array]:
+        return [pack_filters(filters.reshape(grouped).swapaxes(1, 2)[pick], tile) for pick in picks]
+
+    def unpack(parts: list[Array], _: int) -> Array:
+        filters = np.empty(grouped, np.float32)
+        for pick, part in zip(picks, parts):
+            filters[pick] = unpack_filters(part, outputs, inputs).swapaxes(1, 2)
+        return filters.reshape(shape)
+
+    layout = "phases", groups, tile, *((window.stride, window.dilation) for window in windows)
+    parts = site.builder.weights.packed([weight], layout, pack, unpack)
+    source, zeros = images.pixels_of(site), images.padding(site, groups * inputs)
+    epilogue, operands, result = _finish(site)
+    kernel, steps = convolve.specialise(tile=tile, epilogue=epilogue), images.row_steps(result)
+    strides = images.on_all_axes([1, *(window.stride for window in windows)], 1)
+    for phase, part in zip(phases, parts):
+        slides = images.slides_over(source, [each.window for each in phase])
+        first = sum(each.first * step for each, step in zip(phase, steps[-len(phase) :]))
+        rows = result, result.dims[1], first, [step * stride for step, stride in zip(steps, strides)]
+        flops = 2 * groups * outputs * inputs * product(slide.windows * slide.taps for slide in slides)
+        filters = part, groups, outputs, inputs, part.shape[-2]
+        site.call(kernel, (source, zeros, slides), filters, rows, operands, flops=flops)
+    return result

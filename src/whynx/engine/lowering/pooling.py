@@ -1,0 +1,86 @@
+"""Pools and resizing."""
+
+from __future__ import annotations
+
+from whynx.engine import images
+from whynx.engine.epilogues import take_epilogue
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor
+from whynx.engine.values import Unsupported
+from whynx.kernels.convolution.channelwise import fold_windows
+from whynx.kernels.convolution.staging import count_taps
+from whynx.kernels.epilogues import PLAIN, Epilogue
+from whynx.kernels.expressions import apply, operand
+from whynx.kernels.resampling import resample
+from whynx.shapes import FLOAT32, product
+
+_AVERAGED = Epilogue(apply("div", operand(0), operand(1)), ("row",))
+_ALIGNMENTS = {
+    "asymmetric": "start",
+    "half_pixel": "centre",
+    "pytorch_half_pixel": "centre_or_start",
+    "tf_half_pixel_for_nn": "shifted",
+    "align_corners": "corners",
+}
+_MOST_BLENDED_AXES = 3
+
+
+@lowers("MaxPool", "AveragePool")
+def pool(site: Site) -> Tensor:
+    if len(site.results) > 1:
+        raise Unsupported("it also gives indices")
+    windows = images.windows_of(site)
+    taps = product(window.kernel for window in windows)
+    images.require_few_taps(taps)
+    source, is_max = images.pixels_of(site), site.node.op_type == "MaxPool"
+    channels, order = source.dims[1], images.channels_last(source.ndim)
+    own, divisors = PLAIN, []
+    if not is_max:
+        counted = [
+            w._replace(length=w.before + w.length + w.after, before=0)
+            if site.operator.count_include_pad
+            else w
+            for w in windows
+        ]
+        counts = site.builder.allocate(FLOAT32, (source.dims[0], *(window.output for window in windows)))
+        site.call(count_taps.specialise(), images.slides_over(source, counted), counts)
+        own, divisors = _AVERAGED, [counts]
+    outside = images.padding(site, channels, float("-inf") if is_max else 0.0)
+    epilogue, operands = take_epilogue(site, own, divisors, order=order)
+    result = site.new_result(order=order)
+    kernel = fold_windows.specialise(fold="max" if is_max else "sum", epilogue=epilogue)
+    image = source, outside, images.slides_over(source, windows)
+    site.call(kernel, image, channels, None, images.whole(result), operands, flops=result.size * taps)
+    return result
+
+
+@lowers("Resize", "Upsample")
+def resize(site: Site) -> Tensor:
+    """In whatever layout the operand has. The unchanged axes that lie innermost are copied as one run."""
+    site.require_type(FLOAT32)
+    operator, transform = site.operator, site.operator.coordinate_transformation_mode
+    if operator.mode == "cubic" or transform not in _ALIGNMENTS:
+        raise Unsupported(f"no kernel for {operator.mode} sampling with {transform} coordinates")
+    if operator.mode == "linear" and (operator.antialias or operator.exclude_outside):
+        raise Unsupported("no kernel for antialias or exclude_outside")
+    samplings, source = operator.samplings(*site.operands), site.tensor(0)
+    if operator.keep_aspect_ratio_policy != "stretch" and not isinstance(source.size, int):
+        raise Unsupported("only a run can tell its scale")
+    order = source.order
+    changed = [place for place, axis in enumerate(order) if not samplings[axis].is_identity]
+    if not changed:
+        return source
+    if operator.mode == "linear" and len(changed) > _MOST_BLENDED_AXES:
+        raise Unsupported(f"it blends along more than {_MOST_BLENDED_AXES} axes")
+    walked, inner = order[: changed[-1] + 1], order[changed[-1] + 1 :]
+    source, run = site.dense(0, order), product(source.dims[axis] for axis in inner)
+    samplers, axes = [], []
+    for axis in walked:
+        each = samplings[axis]
+        blends = operator.mode == "linear"
+        samplers.append("same" if each.is_identity else "linear" if blends else operator.rounding(each))
+        axes.append((each.length, source.strides[axis], each.output, each.scale or 0.0))
+    result = site.new_result(order=order)
+    kernel = resample.specialise(samplers=tuple(samplers), alignment=_ALIGNMENTS[transform], single=run == 1)
+    site.call(kernel, source, axes, run, result, flops=result.size)
+    return result
