@@ -134,6 +134,7 @@ def _feed(values: Values, value: ir.Value) -> Feed:
     for size, dim in zip(fed, declared.shape):
         if isinstance(dim, Expr) and not code.is_bound(dim):
             values.bind([dim], [size])
+            builder.require(size - 1)  # the analysis took free sizes to be positive
         else:
             builder.require(size - dim, exact=True)
     storage = builder.new_storage(Home.OUTSIDE if is_plain(declared) else Home.HOST)

@@ -74,8 +74,18 @@ class Tensor:
     def order(self) -> tuple[int, ...]:
         """The axes from the outermost in memory to the innermost. One that takes no room keeps its place."""
         real = [a for a in range(self.ndim) if self.dims[a] != 1 and self.strides[a] != 0]
-        by_stride = iter(sorted(real, key=lambda axis: -abs(estimate(self.strides[axis]))))
+        by_stride = iter(self._nested(real) or sorted(real, key=lambda a: -abs(estimate(self.strides[a]))))
         return tuple(next(by_stride) if axis in real else axis for axis in range(self.ndim))
+
+    def _nested(self, axes: Sequence[int]) -> list[int] | None:
+        """The axes, outermost first, if each one's stride spans exactly the next. No estimate may upset that."""
+        by_stride = {self.strides[axis]: axis for axis in axes}
+        nested: list[int] = []
+        step: Dim = 1
+        while step in by_stride:
+            nested.insert(0, by_stride.pop(step))
+            step = step * self.dims[nested[0]]
+        return nested if len(nested) == len(axes) else None
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         wanted = dense_strides(self.dims, order)
