@@ -49,13 +49,13 @@ def mutate(content, rng):
 
 def varied_model():
     """Small, so that damage lands on structure and not on weights."""
-    proto = onnx.parser.parse_model("""
+    return onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 18, "local": 1, "ai.onnx.ml": 3]>
         g (float[N, 2] x, int64 turns) => (float[N, 2] y, seq(map(int64, float)) scores)
         <float[2, 2] w = {1, 2, 3, 4}, bool go = {1}> {
             a = Gemm<alpha = 0.5, transB = 1>(x, w)
             b = local.Leak<slope = 0.1>(a)
-            y = Loop(turns, go, b) <body = step (int64 i, bool on, float[N, 2] old) => (bool still, float[N, 2] new) {
+            y = Loop(turns, go, b) <body = step (int64 i, bool on, float[] old) => (bool still, float[] new) {
                 still = Identity(on)
                 one = Constant<value = float[1] {1}>()
                 new = Add(old, one)
@@ -64,7 +64,6 @@ def varied_model():
         }
         <domain: "local", opset_import: ["": 18]>
         Leak <slope> (v) => (r) { r = LeakyRelu<alpha: float = @slope>(v) }""")
-    return proto
 
 
 def model_files(folder):

@@ -28,7 +28,8 @@ def network(opset=17, wide=32, narrow=20):
                 c = Conv<group = WIDE, pads = [1, 1, 1, 1]>(b, depthwise)
                 d = Add(c, b)
                 e = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(d)
-                f = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(e, roi, twice)
+                f = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+                    (e, roi, twice)
                 mean = GlobalAveragePool(f)
                 shifted = Add(f, mean)
                 h = Conv(shifted, pointwise)

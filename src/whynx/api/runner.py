@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from whynx.api.options import GraphOptimizationLevel, SessionOptions
 from whynx.api.values import unboxed
-from whynx.diagnostics.faults import Fault
+from whynx.diagnostics import WhynxError
+from whynx.diagnostics.faults import Stopped
 from whynx.engine import Engine, Timing
 from whynx.explain import FeedChecker, replay, require_outputs, require_sound, run_explained
 from whynx.formats import LoadedModel
 from whynx.interpreter import Interpreter, Run
+from whynx.ops.registry import definitions
 
 
 class Runner:
@@ -21,6 +24,7 @@ class Runner:
         require_sound(loaded)
         self.model = loaded.model
         self.interpreter = Interpreter(self.model)
+        self._names = frozenset(self.interpreter.values)
         self._hide_values = options.hide_values
         self._finite = options.require_finite
         self._checker = FeedChecker(self.model, hide_values=self._hide_values)
@@ -37,37 +41,50 @@ class Runner:
         run: Run,
         timed: list[Timing] | None = None,
     ) -> list[Any]:
-        if outputs:
+        if outputs and not self._names.issuperset(outputs):
             require_outputs(outputs, self.interpreter.values, self.model)
-        # Most feeds are just as the model declares them, which the engine sees at far less cost.
-        if type(feeds) is dict and (results := self._run_natively(feeds, outputs, run, timed)) is not None:
-            return results
-        given = feeds
+        engine, tried = self.engine, None
+        try:
+            # Most feeds are just as the model declares them, which the engine sees at far less cost.
+            if engine and type(feeds) is dict:
+                if (results := engine.run(feeds, outputs, run, timed)) is not None:
+                    return results
+                tried = feeds
+            feeds = self._accept(feeds)
+            is_new = tried is None or any(value is not tried.get(name) for name, value in feeds.items())
+            if engine and is_new and (results := engine.run(feeds, outputs, run, timed)) is not None:
+                return results
+        except (WhynxError, Stopped):
+            raise
+        except Exception as fault:  # a Fault, or a bug in the engine: the replay tells which
+            stopped_by: Exception | None = fault
+        else:
+            stopped_by = None
+        return [_owned(result) for result in self._interpret(feeds, outputs, run, stopped_by)]
+
+    def _accept(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(feeds, Mapping):
             feeds = {name: unboxed(value) for name, value in feeds.items()}
-        feeds = self._checker.accept(feeds)
-        is_new = type(given) is not dict or any(value is not given.get(name) for name, value in feeds.items())
-        if is_new and (results := self._run_natively(feeds, outputs, run, timed)) is not None:
-            return results
-        results = run_explained(
-            self.interpreter, feeds, outputs, run, hide_values=self._hide_values, finite=self._finite
-        )
-        return [_owned(result) for result in results]
+        return self._checker.accept(feeds)
 
-    def _run_natively(
+    def _interpret(
         self,
         feeds: Mapping[str, Any],
         outputs: tuple[str, ...] | None,
         run: Run,
-        timed: list[Timing] | None = None,
-    ) -> list[Any] | None:
-        try:
-            return None if self.engine is None else self.engine.run(feeds, outputs, run, timed)
-        except Fault as fault:
-            stopped_by = fault
-        feeds = self._checker.accept(feeds)
-        results = replay(self.interpreter, feeds, outputs, run, stopped_by, hide_values=self._hide_values)
-        return [_owned(result) for result in results]
+        stopped_by: Exception | None,
+    ) -> list[Any]:
+        hide = self._hide_values
+        if stopped_by is None:
+            return run_explained(self.interpreter, feeds, outputs, run, hide_values=hide, finite=self._finite)
+        return replay(self.interpreter, self._accept(feeds), outputs, run, stopped_by, hide_values=hide)
+
+
+def may_draw(model: ir.Model) -> bool:
+    """Whether a run's results can depend on its seed and number. In doubt, they can."""
+    kinds = {(node.domain, node.op_type) for node in model.graph.all_nodes()}
+    known = definitions()
+    return any(kind not in known or any(op.is_random for op in known[kind].values()) for kind in kinds)
 
 
 def _owned(result: Any) -> Any:

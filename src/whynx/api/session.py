@@ -18,7 +18,7 @@ from whynx.api.metadata import ModelMetadata, NodeArg, describe_outputs
 from whynx.api.notices import bad_argument
 from whynx.api.options import RunOptions, SessionOptions
 from whynx.api.profile import Trace
-from whynx.api.runner import Runner
+from whynx.api.runner import Runner, may_draw
 from whynx.api.values import OrtValue, unboxed
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.sessions import TERMINATED
@@ -63,6 +63,8 @@ class InferenceSession:
         self._runner = Runner(loaded, options)
         self._seed = seed
         self._numbers = itertools.count()
+        # With no draws to tell apart and no trace to keep, all plain runs can share their settings.
+        self._plain_run = None if self._trace or may_draw(loaded.model) else Run(seed)
 
     def run(
         self,
@@ -77,6 +79,8 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise bad_argument(f"output_names is the string {output_names!r}", f"pass [{output_names!r}]")
         outputs = tuple(output_names) if output_names else None
+        if run_options is None and self._plain_run is not None:
+            return self._runner.run(input_feed, outputs, self._plain_run)
         should_stop = None if run_options is None else lambda: run_options.terminate
         run = Run(self._seed, next(self._numbers), should_stop)
         try:
