@@ -166,7 +166,11 @@ class LimitExceeded(Fault):
 
 @dataclass(eq=False)
 class OutOfMemory(Fault):
-    """A node's result, or its working space, does not fit in memory."""
+    """A node's result, or its working space, does not fit in memory. `shape` is that of result `output`."""
+
+    shape: tuple[int, ...] | None = None
+    item_size: int = 1
+    output: int = 0
 
 
 @dataclass(eq=False)

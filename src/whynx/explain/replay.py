@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from whynx.diagnostics import Diagnostic, EngineWarning
+import numpy as np
+
+from whynx.diagnostics import Diagnostic, EngineWarning, Note
 from whynx.diagnostics.bugs import PLEASE_REPORT, raised_notes
 from whynx.diagnostics.codes.bugs import ENGINE_DISAGREES
-from whynx.diagnostics.codes.runs import BAD_VALUE
+from whynx.diagnostics.codes.runs import NOT_FINITE
 from whynx.diagnostics.faults import Fault
+from whynx.explain.faults import diagnose, untraced
+from whynx.explain.finite import explain_unfinite, first_unfinite, reaches
+from whynx.explain.history import History, HistoryFull
+from whynx.explain.scene import Scene
 from whynx.interpreter import Interpreter, Run
+
+_TOO_MUCH = "the run's values take more memory than whynx.limits.history_bytes lets a replay keep"
 
 
 def run_explained(
@@ -28,9 +37,52 @@ def run_explained(
     With `finite`, NaN or infinity in an output is an error too.
     """
     try:
-        return interpreter.run(feeds, outputs, run)
+        results = interpreter.run(feeds, outputs, run)
+    except Fault:
+        pass  # left here, so that the failed run's values are freed before the replay
+    else:
+        if not finite or first_unfinite(results) is None:
+            return results
+    return _traced(interpreter, feeds, outputs, run, hide_values, finite)
+
+
+def _traced(
+    interpreter: Interpreter,
+    feeds: Mapping[str, Any],
+    outputs: Sequence[str] | None,
+    run: Run | None,
+    hide_values: bool,
+    finite: bool,
+) -> list[Any]:
+    model = interpreter.body.model
+    wanted = list(model.graph.outputs if outputs is None else map(interpreter.values.__getitem__, outputs))
+    plain = replace(run or Run(), observer=None)
+    history, is_whole = History(model, feeds), True
+    diagnostic = None
+    try:
+        try:
+            results = interpreter.run(history.feeds, outputs, replace(plain, observer=history.observe, keep_history=True))
+        except HistoryFull:
+            is_whole = False
+        if not is_whole:
+            history = History(model, feeds)
+            results = interpreter.run(feeds, outputs, plain)
     except Fault as fault:
-        raise Diagnostic(BAD_VALUE, f"{fault.site.step.node.op_type}: {fault!r}").error() from None
+        scene = Scene(history, fault.site, wanted, hide_values)
+        diagnostic = diagnose(scene, fault) if is_whole else untraced(scene, fault, _TOO_MUCH)
+        fault.site = None  # a node that can never run keeps its fault, which must not keep this run alive
+    else:
+        if finite and (found := first_unfinite(results)):
+            number, spot = found
+            if is_whole:
+                with np.errstate(all="ignore"):
+                    diagnostic = explain_unfinite(history, wanted, number, spot, hide_values)
+            else:
+                diagnostic = Diagnostic(NOT_FINITE, reaches(wanted[number], spot), (Note("untraced", _TOO_MUCH),))
+    if diagnostic is None:
+        return results
+    history = scene = results = None  # type: ignore[assignment]  # a stored error keeps this frame
+    raise diagnostic.error() from None
 
 
 def replay(
@@ -43,7 +95,7 @@ def replay(
     hide_values: bool = False,
 ) -> list[Any]:
     """Raise the reason why the engine stopped. If there is none the bug is ours: warn, and answer."""
-    results = run_explained(interpreter, feeds, outputs, run, hide_values=hide_values)
+    results = _traced(interpreter, feeds, outputs, run, hide_values, finite=False)
     diagnostic = Diagnostic(
         ENGINE_DISAGREES,
         "a bug in whynx stopped its fast path, so this run's answer comes from its slower interpreter",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,14 @@ import onnx_ir as ir
 
 from whynx.diagnostics.errors import WhynxError
 from whynx.diagnostics.faults import Fault, MissingValue, OutOfMemory, Stopped, Unforeseen
+from whynx.diagnostics.limits import limits
 from whynx.interpreter.bodies import Body, Step
 from whynx.interpreter.inference import Scope
 from whynx.interpreter.provenance import sources_of
-from whynx.shapes import Info
+from whynx.ops.base import Operator
+from whynx.shapes import Info, Shape
+
+WIDEST_ITEM = 16  # bytes, of a complex128
 
 # Sees each finished node with its operands and results, and may return other results to use instead.
 Observer = Callable[["Frame", Step, Sequence[Any], Sequence[Any]], Sequence[Any] | None]
@@ -92,6 +97,7 @@ class Frame:
             raise Stopped
         operands: Sequence[Any] = ()
         results: Sequence[Any]
+        shapes = None
         try:
             operands = [self.lookup(value) for value in step.inputs]
             if isinstance(action, Body):
@@ -100,7 +106,8 @@ class Frame:
                 action.site = None  # the same fault serves every run
                 raise action
             else:
-                action.shape(*operands)
+                shapes = action.shape(*operands)
+                _require_room(action, operands, shapes)
                 if action.uses_context:
                     outcome = action.run(*operands, context=_Context(self, step))
                 else:
@@ -115,7 +122,9 @@ class Frame:
         except (Stopped, WhynxError):
             raise
         except Exception as error:
-            wrapped = OutOfMemory() if isinstance(error, MemoryError) else Unforeseen(error)
+            wrapped: Fault = Unforeseen(error)
+            if isinstance(error, MemoryError):
+                wrapped = _largest_result(action, operands, shapes)
             wrapped.site = Site(self, step, operands)
             raise wrapped from error
         if run.observer is not None:
@@ -133,6 +142,29 @@ class Frame:
             self.children.setdefault(caller.node, []).append(child)
         child.execute(body.whole_schedule)
         return [child.lookup(value) for value in body.graph.outputs]
+
+
+def _require_room(action: Operator, operands: Sequence[Any], shapes: Shape | list[Shape] | None) -> None:
+    """Refuse a result past the limit before any of it is made: the system may promise memory that it lacks."""
+    for shape in shapes if isinstance(shapes, list) else (shapes,):
+        count = math.prod(shape or ())
+        if type(count) is int and count * WIDEST_ITEM > limits.tensor_bytes:
+            fault = _largest_result(action, operands, shapes)
+            if count * fault.item_size > limits.tensor_bytes:
+                raise fault
+
+
+def _largest_result(action: object, operands: Sequence[Any], shapes: Any) -> OutOfMemory:
+    known = [
+        (math.prod(shape), output, tuple(shape))
+        for output, shape in enumerate(shapes if isinstance(shapes, list) else (shapes,))
+        if shape is not None and all(type(dim) is int for dim in shape)
+    ]
+    if not known or not isinstance(action, Operator):
+        return OutOfMemory()
+    _, output, shape = max(known)
+    dtype = [*action.types(*operands), *[None] * (output + 1)][output]
+    return OutOfMemory(shape, 1 if dtype is None else dtype.itemsize, output)
 
 
 class _Context(NamedTuple):

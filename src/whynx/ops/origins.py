@@ -11,7 +11,7 @@ from whynx.shapes import Array, Info, dims_array
 
 
 class Contribution(NamedTuple):
-    """`positions` are flat indices into the operand; None means any of its elements."""
+    """`positions` are flat indices into the operand, through all members of a sequence; None means any of its elements."""
 
     operand: int
     positions: Array | None
@@ -52,7 +52,8 @@ class Elementwise(Origin):
 class Moves(Origin):
     """Data movement: the operator itself, run on arrays of element ids, tells where each element went.
 
-    `data` are the operands that are moved (none given: all of them). Id 0 stands for a fill value.
+    `data` are the operands that are moved (none given: all of them). Id 0 stands for a fill value. An operator
+    with `chosen_by` may define `chosen_at(position, *operands)`: the index into that operand that picked.
     """
 
     def __init__(self, *data: int, chosen_by: int | None = None) -> None:
@@ -66,10 +67,12 @@ class Moves(Origin):
     def _run_on_ids(self, operator: Any, operands: Sequence[Any], output: int) -> tuple[Array, list[int]]:
         marked, firsts = list(operands), [1]
         for number in self._moved(operands):
-            marked[number] = np.arange(firsts[-1], firsts[-1] + operands[number].size).reshape(
-                operands[number].shape
-            )
-            firsts.append(firsts[-1] + operands[number].size)
+            is_sequence, first, ids = isinstance(operands[number], list), firsts[-1], []
+            for array in operands[number] if is_sequence else [operands[number]]:
+                ids.append(np.arange(first, first + array.size).reshape(array.shape))
+                first += array.size
+            marked[number] = ids if is_sequence else ids[0]
+            firsts.append(first)
         results = operator.run(*marked)
         return np.asarray(results[output] if isinstance(results, tuple) else results), firsts
 
@@ -83,7 +86,13 @@ class Moves(Origin):
             for number, first, end in zip(self._moved(operands), firsts, firsts[1:])
             if first <= source < end
         ]
-        return found if self.chosen_by is None else [*found, Contribution(self.chosen_by, None, "chooses")]
+        if self.chosen_by is None:
+            return found
+        chooser, positions = operands[self.chosen_by], None
+        if hasattr(operator, "chosen_at"):
+            window = operator.chosen_at(tuple(map(int, np.unravel_index(index, ids.shape))), *operands)
+            positions = np.ravel(np.arange(chooser.size).reshape(chooser.shape)[window])
+        return [*found, Contribution(self.chosen_by, positions, "chooses")]
 
     def content(self, operator: Any, operands: Sequence[Info | None]) -> Array | None:
         moved = self._moved(operands)

@@ -1,0 +1,131 @@
+"""From any fault to its diagnostic."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from whynx.diagnostics import Diagnostic, Note
+from whynx.diagnostics.bugs import PLEASE_REPORT, raised_notes
+from whynx.diagnostics.codes.bugs import UNFORESEEN
+from whynx.diagnostics.codes.limits import PAST_LIMIT, TENSOR_TOO_LARGE
+from whynx.diagnostics.codes.models import BAD_ATTRIBUTE, MISSING_VALUE, UNKNOWN_OPERATOR
+from whynx.diagnostics.codes.runs import BAD_VALUE
+from whynx.diagnostics.faults import (
+    BadAttribute,
+    BadAxis,
+    BadRank,
+    BadValue,
+    Fault,
+    LimitExceeded,
+    MissingValue,
+    OutOfMemory,
+    OutOfRange,
+    SizeMismatch,
+    Unforeseen,
+    UnknownOperator,
+)
+from whynx.diagnostics.limits import limits
+from whynx.diagnostics.render import clipped
+from whynx.explain.history import Birth, History
+from whynx.explain.scene import Scene
+from whynx.explain.size_faults import bad_axis, bad_rank, size_mismatch
+from whynx.explain.sizes import spelled
+from whynx.explain.value_faults import bad_value, out_of_range
+from whynx.explain.words import in_bytes, listed, short
+from whynx.shapes import Expr
+
+
+def diagnose(scene: Scene, fault: Fault) -> Diagnostic:
+    """If tracing goes wrong, the diagnostic still has the node, its operands and the reason."""
+    try:
+        with np.errstate(all="ignore"):
+            return _diagnose(scene, fault)
+    except Exception as error:
+        raised = "; ".join(text for _, text in raised_notes(error, hide_values=scene.hide_values)[:2])
+        return untraced(scene, fault, f"a bug in whynx cut the trace short ({raised})")
+
+
+def untraced(scene: Scene, fault: Fault, why: str) -> Diagnostic:
+    bare = Scene(History(scene.history.model, {}), scene.site, hide_values=scene.hide_values)
+    try:
+        diagnostic = _diagnose(bare, fault)
+    except Exception:
+        diagnostic = bare.diagnostic(BAD_VALUE, f"{bare.node_name} has no answer: {type(fault).__name__}")
+    return replace(diagnostic, notes=(*diagnostic.notes, Note("untraced", why)))
+
+
+def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
+    match fault:
+        case OutOfRange():
+            return out_of_range(scene, fault)
+        case BadValue():
+            return bad_value(scene, fault)
+        case SizeMismatch():
+            return size_mismatch(scene, fault)
+        case BadRank():
+            return bad_rank(scene, fault)
+        case BadAxis():
+            return bad_axis(scene, fault)
+        case OutOfMemory():
+            return _too_large(scene, fault)
+        case BadAttribute(value=None):
+            headline = f"{scene.node_name} lacks the attribute {fault.name}"
+            needs = "" if fault.needs == "a value" else f", which must be {fault.needs}"
+            return scene.diagnostic(BAD_ATTRIBUTE, headline + needs, facts={"attribute": fault.name})
+        case BadAttribute():
+            value = clipped(repr(list(fault.value) if isinstance(fault.value, tuple) else fault.value), 80)
+            headline = f"the attribute {fault.name} of {scene.node_name} is {value}, but must be {fault.needs}"
+            return scene.diagnostic(BAD_ATTRIBUTE, headline, facts={"attribute": fault.name})
+        case MissingValue():
+            return scene.diagnostic(MISSING_VALUE, f"{short(fault.name)} has no value when {scene.node_name} reads it")
+        case UnknownOperator():
+            name = short(".".join(filter(None, [fault.domain, fault.op_type])))
+            return scene.diagnostic(UNKNOWN_OPERATOR, f"whynx does not know the operator {name}")
+        case LimitExceeded():
+            headline = f"{scene.node_name} is past the limit on {fault.name}: {fault.found:,}, where the most is {fault.limit:,}"
+            return scene.diagnostic(PAST_LIMIT, headline, help=[raise_limit(fault.name, fault.found)])
+    error = fault.error if isinstance(fault, Unforeseen) else fault
+    return scene.diagnostic(
+        UNFORESEEN,
+        f"{scene.node_name} met operands that whynx has neither an answer nor a reason for, which is a bug in whynx",
+        scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands)),
+        raised_notes(error, hide_values=scene.hide_values),
+        help=[PLEASE_REPORT],
+    )
+
+
+def raise_limit(name: str, needed: int) -> str:
+    return f"if that is meant: whynx.limits.{name} = {needed}, or whynx --limit {name}={needed} COMMAND"
+
+
+def _too_large(scene: Scene, fault: OutOfMemory) -> Diagnostic:
+    if fault.shape is None:
+        inputs = scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands))
+        return scene.diagnostic(TENSOR_TOO_LARGE, f"{scene.node_name} needs more memory than is free", inputs)
+    birth = Birth(*scene.site, fault.output)
+    traces = [scene.sizes.planned(birth, fault.shape, axis) for axis in range(len(fault.shape))]
+    ranked = sorted(zip(fault.shape, range(len(traces)), traces), key=lambda item: -item[0])
+    free = list(dict.fromkeys(item for _, _, traced in ranked for item in traced.free))
+    secret = scene.hide_values and any(t.data or len(t.free) > len(t.axes) for t in traces)
+    size = math.prod(fault.shape) * fault.item_size
+    past_limit = size > limits.tensor_bytes
+    tensor = "a tensor" if secret else f"a tensor of shape {list(fault.shape)} ({in_bytes(size)})"
+    room = f"the limit of {in_bytes(limits.tensor_bytes)}" if past_limit else "the free memory"
+    subject = f"{listed(free, limit=3)} {'make' if free[1:] else 'makes'} {scene.node_name} build" if free else f"{scene.node_name} builds"
+    notes = [
+        Note("size", f"axis {axis} = {spelled(traced.formula)}{'' if secret else f' = {length}'}")
+        for length, axis, traced in ranked
+        if isinstance(traced.formula, Expr)
+    ]
+    behind = [each.name for t in traces if t.data for each in scene.history.inputs_behind(t.data.operands)]
+    return scene.diagnostic(
+        TENSOR_TOO_LARGE,
+        f"{subject} {tensor}, which is more than {room}",
+        [*scene.input_notes([*(item.name for item in free), *behind]), *notes],
+        help=[raise_limit("tensor_bytes", size)] if past_limit and not secret else [],
+        facts={} if secret else {"shape": fault.shape, "bytes": size},
+        source=next(iter(free), None),
+    )

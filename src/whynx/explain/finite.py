@@ -1,0 +1,136 @@
+"""Finds where the NaN or the infinity in an output arose.
+
+The search starts from the output, so a mask of -inf that a Softmax absorbs is never blamed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from whynx.diagnostics import Diagnostic, Note
+from whynx.diagnostics.codes.runs import NOT_FINITE
+from whynx.explain.elements import ElementTracer, Spot, Term
+from whynx.explain.history import History, arrays_in
+from whynx.explain.places import chain
+from whynx.explain.scene import Scene
+from whynx.explain.stories import formula, label, tell
+from whynx.explain.words import counted, literal, position_of, short, typed
+from whynx.interpreter import Site
+from whynx.shapes import Array, is_float, type_name
+
+_NO_ANSWER_AT_ZERO = ("Div", "Reciprocal", "Log", "Mod", "Pow", "ReduceLogSum")
+_ADVICE = {
+    "Log": "Log needs a value above 0: clip its operand, or add a small number to it",
+    "Sqrt": "Sqrt needs a value of 0 or more: clip its operand",
+    "Div": "the divisor is 0: add a small number to it, or keep empty and all-zero rows out of the inputs",
+    "Softmax": "a row that is masked out whole has no answer: leave one position unmasked in each row",
+}
+
+
+def unfinite(array: Array) -> Array:
+    """The flat indices of the NaNs if there are any, else of the infinities."""
+    if not (is_float(array.dtype) or array.dtype.kind == "c"):
+        return np.empty(0, np.intp)
+    nans = np.flatnonzero(np.isnan(array))
+    return nans if nans.size else np.flatnonzero(np.isinf(array))
+
+
+def first_unfinite(values: Sequence[Any]) -> tuple[int, Spot] | None:
+    for number, value in enumerate(values):
+        for array in arrays_in(value):
+            if (marked := unfinite(array)).size:
+                return number, (array, int(marked[0]))
+    return None
+
+
+def reaches(output: ir.Value, spot: Spot) -> str:
+    array, index = spot
+    more = unfinite(array).size - 1
+    text = f"{short(output.name)}{list(position_of(array, index)) or ''} is {literal(array.flat[index])}"
+    return f"{text}, like {counted(more, 'more element')}" if more else text
+
+
+def explain_unfinite(
+    history: History, outputs: Sequence[ir.Value], number: int, spot: Spot, hide_values: bool
+) -> Diagnostic:
+    """`spot` is an element of output `number` that is not finite."""
+    tracer = ElementTracer(history)
+    trail = [tracer.term(*spot)]
+    while (earlier := _unfinite_operand(trail[-1])) is not None:
+        trail.append(tracer.term(*earlier))
+    term = trail[-1]
+    value = literal(term.value)
+    after = [Note("output", reaches(outputs[number], spot))]
+    if len(trail) > 1:
+        after.insert(0, Note("spreads", chain(each.birth.node for each in trail[-2::-1] if each.birth)))
+    # An infinity that the model holds is a mask. The news is then the node that made a NaN of it.
+    makers = [each for each in trail if each.birth and np.isnan(each.value)]
+    if term.element and not term.is_input and not np.isnan(term.value) and makers:
+        mask, term = term, makers[-1]
+        after = [Note("note", f"the {value} is the model's own {mask.element}"), after[-1]]
+        value = "NaN"
+    if term.birth is None:
+        holder = f"the {term.element.holder} " if term.element and not term.is_input else ""
+        name = term.element or history.name_of(term.array)
+        count = unfinite(term.array).size
+        notes = [Note("in", f"{history.name_of(term.array)}, {typed(term.array)}, with {count} such in all"), *after]
+        advice = ("clean the input, for example with np.nan_to_num",) if term.is_input else ()
+        cause = f"{history.name_of(term.array)} is not finite"
+        return Diagnostic(NOT_FINITE, f"{holder}{name} is {value}", tuple(notes), advice, source=term.element, cause=cause)
+    scene = Scene(history, Site(term.birth.frame, term.birth.step, term.birth.operands), outputs, hide_values)
+    return _made_here(scene, term, value, after)
+
+
+def _unfinite_operand(term: Term) -> Spot | None:
+    """What a term got its NaN or infinity from. Where the origin rule is vague, any such operand counts."""
+    if term.birth is None:
+        return None
+    spots = [*term.parts, *term.leads]
+    found = [spot for spot in spots if unfinite(np.asarray(spot[0].flat[spot[1]], spot[0].dtype)).size]
+    if found:
+        return max(found, key=lambda spot: bool(np.isnan(spot[0].flat[spot[1]])))
+    anywhere = first_unfinite(term.birth.operands) if term.crowd < 0 or not spots else None
+    return anywhere and anywhere[1]
+
+
+def _made_here(scene: Scene, term: Term, value: str, after: list[Note]) -> Diagnostic:
+    op_type, dtype = scene.node.op_type, term.array.dtype
+    parts = [scene.elements.term(*spot) for spot in (*term.parts, *term.leads)]
+    spots = [spot for spot in (*term.parts, *term.leads) if is_float(spot[0].dtype) or spot[0].dtype.kind in "iu"]
+    zeros = [spot for spot in spots if spot[0].flat[spot[1]] == 0] if op_type in _NO_ANSWER_AT_ZERO else []
+    overflows = value != "NaN" and not zeros
+    fed = [spot for spot in spots if scene.history.inputs_behind(spot[0])] or spots
+    culprit = zeros[-1] if zeros else max(fed, key=lambda spot: abs(float(spot[0].flat[spot[1]])), default=None)
+    if overflows and is_float(dtype):
+        outcome = f"overflows {type_name(dtype)}, which ends at {float(ml_dtypes.finfo(dtype).max):.6g}"
+        advice = ["keep this node in float32, or scale its operands down"] if dtype.itemsize < 4 else []
+    else:
+        outcome = f"makes {value}"
+        advice = [_ADVICE[op_type]] if op_type in _ADVICE and (zeros or op_type != "Div") else []
+    if culprit is None:
+        inputs = scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands))
+        headline = f"{scene.node_name} {outcome}, at {label(scene, term)}"
+        return scene.diagnostic(NOT_FINITE, headline, inputs, after, help=advice, label="arises at")
+    story = tell(scene, culprit)
+    if parts and not term.crowd:
+        forms = [formula(scene, term), *([] if scene.hide_values else [formula(scene, term, numbers=True)]), value]
+        story.notes = [note for note in story.notes if note.label != "computed" or " = " not in note.text or "largest" in note.text]
+        story.notes.append(Note("computed", " = ".join(dict.fromkeys(forms))))
+    opening = f"{story.subject} has a value" if scene.hide_values else story.opening + ","
+    diagnostic = scene.diagnostic(
+        NOT_FINITE,
+        f"{opening} {'with which' if scene.hide_values else 'so'} {scene.node_name} {outcome}",
+        story.notes,
+        after,
+        help=advice,
+        source=story.source,
+        written=story.computed_by,
+        label="arises at",
+    )
+    return replace(diagnostic, facts={"value": float(term.value.real), "overflow": overflows})

@@ -1,0 +1,204 @@
+"""Input sizes near the fed ones at which a model's shapes work out.
+
+One symbolic analysis gives the model's conditions on its sizes. They sift candidates quickly, and an analysis
+with plain numbers has the last word on each size that is suggested.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.analysis import analyse, certain_scopes
+from whynx.diagnostics import Dimension
+from whynx.shapes import (
+    LARGEST_SIZE,
+    Assumptions,
+    Dim,
+    Expr,
+    Guard,
+    Info,
+    Symbol,
+    assume_at_least,
+    assume_equal,
+    bounds,
+    simplify,
+    substitute,
+    symbol,
+    symbols_of,
+)
+
+REACH = 1100  # how far each way candidates are sought
+NODE_BUDGET = 4000  # nodes analysed to try candidates, beyond the first two tries
+Group = tuple[Dimension, ...]  # axes that change together
+
+
+@dataclass(frozen=True)
+class Option:
+    """Sizes for `group` that work, once the axes in `along` are changed too."""
+
+    group: Group
+    below: int | None
+    above: int | None
+    bounded: bool  # the conditions leave no size on the side that has none
+    only: bool  # they leave one size in all
+    period: int | None
+    along: Mapping[Dimension, int]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [size for size in (self.below, self.above) if size is not None]
+
+
+def dim_name(model: ir.Model, axis: Dimension) -> str | None:
+    declared = next((value.shape for value in model.graph.inputs if value.name == axis.name), None)
+    dim = declared[axis.axis] if declared is not None and axis.axis < len(declared) else None
+    return dim.value if isinstance(dim, ir.SymbolicDim) else None
+
+
+def free_axes(model: ir.Model, feeds: Mapping[str, Any]) -> dict[Dimension, int]:
+    return {
+        Dimension(value.name or "", axis): size
+        for value in model.graph.inputs
+        if isinstance(feed := feeds.get(value.name or ""), np.ndarray)
+        for axis, size in enumerate(feed.shape)
+        if not value.shape or axis >= len(value.shape) or not isinstance(value.shape[axis], int)
+    }
+
+
+def group_of(model: ir.Model, sizes: Mapping[Dimension, int], axis: Dimension) -> Group:
+    """`axis`, and the other inputs' axes of the same name (or with none, the same number) and size."""
+    name = dim_name(model, axis)
+    kin = (
+        other
+        for other, size in sizes.items()
+        if size == sizes[axis] and other.name != axis.name and dim_name(model, other) == name
+    )
+    return (axis, *(other for other in kin if name or other.axis == axis.axis))
+
+
+class Search:
+    def __init__(self, model: ir.Model, feeds: Mapping[str, Any], outputs: Sequence[ir.Value]) -> None:
+        self._model, self._feeds, self._outputs = model, feeds, outputs
+        self.sizes = free_axes(model, feeds)
+        self._tries = 2 + NODE_BUDGET // (len(model.graph) + 1)
+        self._symbols: dict[Dimension, Dim] = {
+            axis: symbol(str(axis), min(size, 1), LARGEST_SIZE, from_input=True, example=size)
+            for axis, size in self.sizes.items()
+        }
+        self._axis_of = {atom: axis for axis, dim in self._symbols.items() for atom in symbols_of(dim)}
+        scopes = certain_scopes(analyse(model, self._described(self._symbols), outputs))
+        self._guards = [
+            guard
+            for scope in scopes
+            for guard in scope.assumptions.guards
+            if symbols_of(guard.value) <= self._axis_of.keys()
+        ]
+
+    def options(self, axes: Sequence[Dimension]) -> Iterator[Option]:
+        """A way out for each of `axes` that has one."""
+        done: set[Dimension] = set()
+        for axis in axes:
+            if axis in self.sizes and axis not in done:
+                group = group_of(self._model, self.sizes, axis)
+                if option := self._option(group) or (self._option((axis,)) if len(group) > 1 else None):
+                    done.update(option.group, option.along)
+                    yield option
+
+    def _option(self, group: Group) -> Option | None:
+        size = self.sizes[group[0]]
+        low, high, downwards, upwards = self._candidates(group, self.sizes)
+        found: list[int | None] = []
+        along: dict[Dimension, int] = {}
+        for candidates in (downwards, upwards):
+            found.append(None)
+            for candidate in islice(candidates, 40):
+                trial = self._mended({**self.sizes, **along, **dict.fromkeys(group, candidate)}, group)
+                if trial is None or self._tries <= 0:
+                    break
+                if self._works(trial):
+                    found[-1] = candidate
+                    along = {a: n for a, n in trial.items() if a not in group and n != self.sizes[a]}
+                    break
+        below, above = found
+        if below is None and above is None:
+            return None
+        period = None
+        if below and above and below % (step := above - below) == 0 and step > 1:
+            period = step if list(islice(upwards, 2)) == [above + step, above + 2 * step] else None
+        return Option(group, below, above, not low <= size <= high, low == high, period, along)
+
+    def _candidates(
+        self, group: Group, sizes: Mapping[Dimension, int]
+    ) -> tuple[float, float, Iterator[int], Iterator[int]]:
+        """The bounds that the guards set on `group`, and the sizes that pass them below and above its own."""
+        size, varied = sizes[group[0]], symbol("size", 1)
+        given: dict[Dimension, Dim] = {**sizes, **dict.fromkeys(group, varied)}
+        conditions = {
+            Guard(value, guard.exact, False)
+            for guard in self._guards
+            if isinstance(value := self._at(guard.value, given), Expr)
+        }
+        with Assumptions():
+            for value, exact, _ in conditions:
+                (assume_equal if exact else assume_at_least)(value, 0)
+            low, high = bounds(simplify(varied))
+
+        def passing(start: float, stop: float, step: int) -> Iterator[int]:
+            for number in range(int(start), int(stop), step):
+                if all(_holds(g, substitute(g.value, _always(number))) for g in conditions):
+                    yield number
+
+        down, up = min(size - 1, high), max(size + 1, low)
+        downwards = passing(down, max(down - REACH, low - 1, 0), -1)
+        return low, high, downwards, passing(up, min(up + REACH, high + 1), 1)
+
+    def _mended(self, sizes: dict[Dimension, int], kept: Group) -> dict[Dimension, int] | None:
+        """With other axes moved too, where they are wrong for reasons of their own."""
+        for guard in self._guards:
+            if not _holds(guard, self._at(guard.value, sizes)):
+                axes = [self._axis_of[atom] for atom in symbols_of(guard.value)]
+                if len(axes) > 1 or axes[0] in kept:
+                    return None
+                group = group_of(self._model, self.sizes, axes[0])
+                nearest = [next(side, math.inf) for side in self._candidates(group, sizes)[2:]]
+                if (best := min(nearest, key=lambda size: abs(size - sizes[axes[0]]))) == math.inf:
+                    return None
+                sizes.update(dict.fromkeys(group, int(best)))
+        return sizes
+
+    def _at(self, value: Expr, sizes: Mapping[Dimension, Dim]) -> Dim:
+        return substitute(value, lambda atom: sizes[self._axis_of[atom]])
+
+    def _works(self, sizes: Mapping[Dimension, int]) -> bool:
+        self._tries -= 1
+        scope = analyse(self._model, self._described(sizes), self._outputs)
+        return not any(each.faults for each in certain_scopes(scope))
+
+    def _described(self, sizes: Mapping[Dimension, Dim]) -> dict[ir.Value, Info]:
+        """A small feed that keeps its shape keeps its values too, since they may decide shapes."""
+        infos = {}
+        for value in self._model.graph.inputs:
+            if (name := value.name or "") in self._feeds:
+                info = Info.of(self._feeds[name])
+                dims = tuple(sizes.get(Dimension(name, a), size) for a, size in enumerate(info.dims or ()))
+                keeps = info.dims is None or (dims == info.dims and len(dims) <= 1)
+                infos[value] = info if keeps else replace(info, dims=dims, content=None)
+        return infos
+
+
+def _always(number: int) -> Any:
+    def value_of(_: Symbol) -> int:
+        return number
+
+    return value_of
+
+
+def _holds(guard: Guard, value: Dim) -> bool:
+    return value == 0 if guard.exact else value >= 0

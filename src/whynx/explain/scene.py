@@ -1,0 +1,111 @@
+"""A node that met a fault, with all that is known about how its operands came to be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.diagnostics import Code, Diagnostic, Dimension, Element, Note, Repair
+from whynx.explain.elements import ElementTracer, Spot, Term
+from whynx.explain.history import History, Supplied, arrays_in, index_within
+from whynx.explain.places import location_of, node_name, place_notes, source_notes
+from whynx.explain.sizes import SizeTracer
+from whynx.explain.words import listed, literal, short, typed
+from whynx.interpreter import Site
+
+
+@dataclass
+class Scene:
+    """`outputs` are those of the run; there are none where an analysis met the fault."""
+
+    history: History
+    site: Site
+    outputs: Sequence[ir.Value] = ()
+    hide_values: bool = False
+    elements: ElementTracer = field(init=False)
+    sizes: SizeTracer = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.history.meet(*self.site)
+        self.elements = ElementTracer(self.history)
+        self.sizes = SizeTracer(self.elements)
+
+    @property
+    def node(self) -> ir.Node:
+        return self.site.step.node
+
+    @property
+    def node_name(self) -> str:
+        return node_name(self.node)
+
+    def name_of(self, operand: Any) -> str:
+        own = (value.name for value, held in zip(self.site.step.inputs, self.site.operands) if held is operand and value)
+        return self.history.name_of(operand) or short(next(own, None)) or f"a {typed(operand)} value"
+
+    def spot(self, array: Any, index: int) -> Spot:
+        """An element that a fault points at, within the operand that `array` is a view or a conversion of."""
+        if self.history.parentage(array) is not None:
+            return array, index
+        operands = [each for operand in self.site.operands for each in arrays_in(operand)]
+        for operand in operands:
+            if (at := index_within(array, index, operand)) is not None:
+                return operand, at
+        twins = (o for o in operands if o.size == array.size and np.array_equal(o.ravel(), array.ravel()))
+        return next(twins, array), index
+
+    def is_secret(self, term: Term) -> bool:
+        """Only what the model itself holds may be shown. Which of its elements was picked may tell a secret."""
+        is_the_models = isinstance(term.parentage, Supplied) and not term.is_input and not term.choosers
+        return self.hide_values and not is_the_models
+
+    def value_of(self, term: Term) -> str:
+        return "(hidden)" if self.is_secret(term) else literal(term.value)
+
+    def input_notes(self, names: Iterable[str]) -> list[Note]:
+        feeds = self.history.feeds
+        shown = [name for name in dict.fromkeys(names) if name in feeds and self.outputs][:4]
+        return [Note("input", f"{short(name)}, {typed(feeds[name])}") for name in shown]
+
+    def operands(self) -> str:
+        pairs = zip(self.site.step.inputs, self.site.operands)
+        return listed((self.history.describe(held, value.name) for value, held in pairs if value), limit=4)
+
+    def diagnostic(
+        self,
+        code: Code,
+        headline: str,
+        before: Iterable[Note] = (),
+        after: Iterable[Note] = (),
+        *,
+        help: Iterable[str] = (),
+        facts: Mapping[str, Any] | None = None,
+        repairs: Iterable[Repair] = (),
+        source: Element | Dimension | None = None,
+        cause: str = "",
+        written: Iterable[ir.Node] = (),
+        label: str = "fails at",
+    ) -> Diagnostic:
+        """The notes follow the data: `before`, then the node, then `after`. `written` nodes show their line."""
+        frame, operands = self.site.frame, self.operands()
+        callers = [inner.caller.node for inner in frame.outwards() if inner.caller]
+        notes = (
+            *before,
+            *place_notes(self.node, frame, f", on {operands}" if operands else "", label),
+            *source_notes([*written, *reversed(callers), self.node]),
+            *after,
+        )
+        return Diagnostic(
+            code,
+            headline,
+            notes,
+            tuple(help),
+            facts or {},
+            tuple(repairs),
+            source=source,
+            location=location_of(self.node, frame),
+            cause=cause or f"{code.title}, at {self.node_name}",
+        )

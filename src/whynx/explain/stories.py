@@ -1,0 +1,138 @@
+"""Tells how one element came to be: its source, its path and its formula."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.diagnostics import Element, Note
+from whynx.explain.elements import Spot, Term
+from whynx.explain.history import Argument, reads_only_shape
+from whynx.explain.places import chain, node_name
+from whynx.explain.scene import Scene
+from whynx.explain.sizes import Question, spelled
+from whynx.explain.words import listed, position_of, short
+from whynx.shapes import STRING, type_name
+
+_INFIX = {"Add": "+", "Sum": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "Pow": "**"}
+FORMULA_DEPTH = 4
+FORMULA_WIDTH = 90
+
+
+@dataclass
+class Story:
+    """`opening` is a clause such as "ids[3] is 7, which becomes 9"; `subject` is its first words."""
+
+    opening: str
+    subject: str
+    notes: list[Note]
+    source: Element | None
+    computed_by: list[ir.Node]
+    term: Term
+    source_term: Term | None
+
+
+def label(scene: Scene, term: Term) -> str:
+    if isinstance(term.parentage, Argument) and term.parentage.number == 0:
+        return f"the iteration number of {node_name(term.parentage.caller.node)}"
+    if (birth := term.birth) and reads_only_shape(birth):
+        formula = scene.sizes.ask(Question("entry", term.array, term.index)).formula
+        if formula is not None and not isinstance(formula, int):
+            return spelled(formula)
+    position = list(position_of(term.array, term.index))
+    if scene.hide_values and term.choosers and not term.is_input:
+        return f"an element of {scene.name_of(term.array)}"
+    return f"{scene.name_of(term.array)}{position or ''}"
+
+
+def formula(scene: Scene, term: Term, *, numbers: bool = False) -> str:
+    """As deep as fits in a line."""
+    texts = (_formula(scene, term, depth, numbers) for depth in range(FORMULA_DEPTH, 0, -1))
+    return next((text for text in texts if len(text) <= FORMULA_WIDTH), _formula(scene, term, 1, numbers))
+
+
+def _formula(scene: Scene, term: Term, depth: int, numbers: bool, nested: bool = False) -> str:
+    birth = term.birth
+    if birth is None or not depth or term.crowd or not term.parts:
+        is_plain_number = term.element is not None and not term.is_input and term.array.size == 1
+        return scene.value_of(term) if numbers or is_plain_number else label(scene, term)
+    op_type = birth.node.op_type
+    infix = _INFIX.get(op_type)
+    parts = [_formula(scene, scene.elements.term(*spot), depth - 1, numbers, bool(infix)) for spot in term.parts]
+    if infix:
+        return f"({f' {infix} '.join(parts)})" if nested else f" {infix} ".join(parts)
+    return f"{type_name(term.array.dtype) if op_type == 'Cast' else short(op_type)}({', '.join(parts)})"
+
+
+def _magnitude(term: Term) -> float:
+    return 0 if term.array.dtype == STRING else float(np.nan_to_num(abs(complex(term.value)), nan=np.inf))
+
+
+def _line_to_source(scene: Scene, term: Term) -> tuple[list[Term], int]:
+    """The terms from `term` back to the input element most likely at fault, and how many had a sure part."""
+    for loosely in (False, True):
+        lines = list(islice((line for line in scene.elements.ancestry(term, loosely=loosely) if line[-1].is_input), 50))
+        if lines:
+            return max(lines, key=lambda line: _magnitude(line[-1])), 0 if loosely else len(lines)
+    return [term], 0
+
+
+def tell(scene: Scene, spot: Spot, remark: str = "") -> Story:
+    """`remark` stands in for the value where values are hidden: "out of range"."""
+    term = scene.elements.term(*spot)
+    line, sure = _line_to_source(scene, term)
+    root = line[-1]
+    value = remark if remark and scene.is_secret(term) else scene.value_of(term)
+    inputs = [each.name for each in scene.history.inputs_behind(spot[0])]
+    subject = label(scene, term)
+    notes = []
+    if root is term:
+        behind = f", computed from {listed(map(short, inputs), limit=3)}," if inputs and term.birth else ""
+        holder = f"the {term.element.holder} " if term.element and not term.is_input else ""
+        opening = f"{holder}{subject}{behind} is {value}"
+    elif sure > 1 and not term.crowd:
+        subject = formula(scene, term)
+        opening = f"{subject} is {value}"
+    elif any(each.crowd for each in line):
+        opening = f"{subject}, computed from {listed(map(short, inputs), limit=3)}, is {value}"
+    else:
+        subject = label(scene, root)
+        verb = "selects" if term.element else "becomes"
+        start = subject if scene.is_secret(root) else f"{subject} is {scene.value_of(root)}, which"
+        opening = f"{start} {f'{verb} a value that is' if scene.is_secret(term) and remark else verb} {value}"
+    if root is not term and term.element:
+        notes.append(Note("selects", f"{label(scene, term)}, which is {scene.value_of(term)}"))
+    notes.extend(_computation(scene, line))
+    steps = [step.node for each in reversed(line) for step in (*([each.birth.step] if each.birth else ()), *each.path)]
+    if root.is_input and root.element and (sure == 1 or not inputs):
+        inputs = [root.element.name]
+    before = [*scene.input_notes(inputs), *([Note("through", chain(steps))] if steps else ()), *notes]
+    if scene.elements.exhausted:
+        before.append(Note("note", "the trace stops here: the value's history is too long to follow"))
+    computed_by = [each.birth.node for each in reversed(line) if each.birth]
+    source = None if scene.hide_values and root.choosers and not root.is_input else root.element
+    return Story(opening, subject, before, source, computed_by, term, root if root.element else None)
+
+
+def _computation(scene: Scene, line: list[Term]) -> list[Note]:
+    term = line[0]
+    notes = []
+    if term.parts and not term.crowd:
+        forms = [formula(scene, term)]
+        if not scene.hide_values:
+            forms += [formula(scene, term, numbers=True), scene.value_of(term)]
+        notes.append(Note("computed", " = ".join(dict.fromkeys(forms))))
+    for each in line:
+        if each.birth and each.leads and each.crowd > 0:
+            lead = max((scene.elements.term(*spot) for spot in each.leads), key=_magnitude)
+            notes.append(
+                Note(
+                    "computed",
+                    f"{node_name(each.birth.node)} makes {label(scene, each)} from {each.crowd} elements; "
+                    f"the largest is {label(scene, lead)} = {scene.value_of(lead)}",
+                )
+            )
+    return notes
