@@ -171,6 +171,11 @@ class _Context(NamedTuple):
     frame: Frame
     step: Step
 
+    @property
+    def node(self) -> ir.Node:
+        """As the user wrote it."""
+        return sources_of(self.step.node)[0][-1]
+
     def run(self, graph: ir.Graph, arguments: Sequence[Any], iteration: int | None = None) -> list[Any]:
         return self.frame.enter(self.step, self.frame.body.subgraph(graph), arguments, iteration)
 
