@@ -37,6 +37,12 @@ def test_softmax_follows_its_formula(logarithm, dtype, innermost):
         )
 
 
+def test_a_log_probability_near_zero_keeps_its_digits():
+    out = guarded_empty(2)
+    softmax.specialise(innermost=True, logarithm=True)(np.float32([0, -18]), out, 1, 2, 1)
+    np.testing.assert_allclose(out, [-np.exp(-18), -18], rtol=1e-6)
+
+
 @pytest.mark.usefixtures("every_tiling")
 @pytest.mark.parametrize("centred", [True, False])
 def test_norms_follow_their_formula_even_far_from_zero(centred):

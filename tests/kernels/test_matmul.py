@@ -20,7 +20,7 @@ EVERYTHING = Epilogue(
 
 
 def sizes(rng, count):
-    yield from [(0, 3, 5), (3, 0, 5), (3, 5, 0), (1, 700, 300), (300, 1100, 70), (140, 30, 530)]
+    yield from [(0, 3, 5), (3, 0, 5), (3, 5, 0), (1, 700, 300), (150, 1700, 70), (140, 30, 530)]
     for _ in range(count):
         yield tuple(int(2 ** rng.uniform(0, 7.5)) for _ in range(3))
 
@@ -78,6 +78,13 @@ def test_a_batched_product_reads_any_strides_and_broadcasts():
         left, right = ((x, element_strides(x)[:2], *element_strides(x)[2:]) for x in (a, b))
         assert batched_matmul.specialise(rank=2)(left, right, out, (2, 3), m, k, n, (), threads=3) == 0
         np.testing.assert_allclose(out, a.astype(np.float64) @ b, atol=1e-6 * (k + 4))
+
+
+def test_a_large_first_term_does_not_swallow_a_long_sum():
+    a, out = np.full((7, 3000), 2.0**-25, np.float32), guarded_empty((7, 1))
+    a[:, 0] = 1
+    matmul.specialise()(a, 3000, pack_weights(np.ones((3000, 1), np.float32)), out, 1, 7, 3000, 1, ())
+    np.testing.assert_allclose(out, 1 + 2999 * 2.0**-25, rtol=1e-5)
 
 
 def test_products_compile_for_every_target():

@@ -1,5 +1,6 @@
 """A small vector language embedded in Python, its way to machine code, the code cache and the thread pool."""
 
+from whynx.codegen.allocation import Slabs, aligned_empty
 from whynx.codegen.compiler import assembly, object_code
 from whynx.codegen.control import (
     Registers,
@@ -22,7 +23,7 @@ from whynx.codegen.kernels import Kernel, Specialised, kernel
 from whynx.codegen.loader import load, load_counts
 from whynx.codegen.memory import CACHE_LINE, Pointer, local, scratch, select_pointer
 from whynx.codegen.parallel import parallel, parallel_ranges, threads, useful_threads
-from whynx.codegen.pool import SCRATCH_BYTES, Context, aligned_empty, entry_point, thread_context
+from whynx.codegen.pool import SCRATCH_BYTES, Context, entry_point, thread_context
 from whynx.codegen.routines import call_address, stacked
 from whynx.codegen.scalars import (
     SIGNED,
@@ -114,6 +115,7 @@ __all__ = [
     "Pointer",
     "Registers",
     "Scalar",
+    "Slabs",
     "Specialised",
     "Target",
     "Value",

@@ -11,6 +11,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from whynx.codegen.allocation import aligned_empty
 from whynx.codegen.compiler import llvm_lock
 from whynx.codegen.loader import keep_forever, load
 from whynx.codegen.routines import Routine, Source
@@ -29,13 +30,6 @@ _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 def entry_point(address: int) -> Callable[[int, object], int]:
     """Loaded code as `function(context.address, address_of_words) -> status`. It releases the GIL."""
     return _ENTRY_POINT(address)
-
-
-def aligned_empty(size: int, alignment: int = 128) -> NDArray[np.uint8]:
-    """That many uninitialised bytes, starting on a cache line."""
-    block = np.empty(size + alignment, np.uint8)
-    start = -block.ctypes.data % alignment
-    return block[start : start + size]
 
 
 def _records() -> NDArray[np.int64]:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from whynx.codegen import Slabs
 from whynx.formats import Weight
 from whynx.rewrites import Folded
 from whynx.shapes import CONTENT_LIMIT, Array
@@ -19,6 +20,7 @@ Packed = TypeVar("Packed")
 class Weights:
     def __init__(self) -> None:
         self.folded: Folded = WeakValueDictionary()
+        self.slabs = Slabs()  # for packed weights
         self._plain: dict[Weight, Array] = {}
         self._packed: dict[Hashable, Any] = {}
 

@@ -21,9 +21,9 @@ from whynx.kernels.tiles import (
 from whynx.kernels.walking import PerAxis, interleaved, offset, product, unravel
 
 # A task's block of the result. Its sums, its rows of `a` and two panels share the L2 cache.
-_BLOCK_ROWS = 132
+_BLOCK_ROWS = 66
 _BLOCK_COLUMNS = 64
-_BLOCK_DEPTH = 1024
+_BLOCK_DEPTH = 1536
 
 
 class Batch(NamedTuple):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from whynx import codegen as cg
 from whynx.codegen import Float, Int, Pointer, Scalar, Value, kernel
 from whynx.kernels.folding import MAXIMUM_IGNORING_NAN, SUM, Columns, Row, parallel_axes
-from whynx.kernels.functions import exp_of_nonpositive, log
+from whynx.kernels.functions import exp, exp_of_nonpositive, log1p
 from whynx.kernels.walking import Place
 
 
@@ -28,7 +30,12 @@ def softmax(
 
 def _softmax_of(axis: Row | Columns, x: Pointer, out: Pointer, logarithm: bool) -> None:
     peak = axis.fold(MAXIMUM_IGNORING_NAN, lambda place: place.load(x))  # NaN reaches the sum anyway
-    keeps_weights = not logarithm and out.scalar == axis.scalar
+    if logarithm:
+        correction = _log_of_total(axis, lambda place: place.load(x) - peak)
+        for place in axis.places():
+            place.store(out, place.load(x) - peak - correction)
+        return
+    keeps_weights = out.scalar == axis.scalar
 
     def weight(place: Place) -> Value:
         value = exp_of_nonpositive(place.load(x) - peak)
@@ -36,13 +43,16 @@ def _softmax_of(axis: Row | Columns, x: Pointer, out: Pointer, logarithm: bool) 
             place.store(out, value)
         return value
 
-    total = axis.fold(SUM, weight)
-    correction = log(total) if logarithm else 1.0 / total
+    factor = 1.0 / axis.fold(SUM, weight)
     for place in axis.places():
-        if logarithm:
-            place.store(out, place.load(x) - peak - correction)
-        else:
-            place.store(out, (place.load(out) if keeps_weights else weight(place)) * correction)
+        place.store(out, (place.load(out) if keeps_weights else weight(place)) * factor)
+
+
+def _log_of_total(axis: Row | Columns, shifted: Callable[[Place], Value]) -> Value:
+    """The peak's own 1 stays out of the sum, so that a total just above it keeps its digits."""
+    peaks = axis.fold(SUM, lambda place: (shifted(place) == 0).to(axis.scalar))
+    others = axis.fold(SUM, lambda place: cg.select(shifted(place) == 0, 0.0, exp(shifted(place))))
+    return log1p(others + (peaks - 1.0))
 
 
 @kernel

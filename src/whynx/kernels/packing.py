@@ -59,7 +59,7 @@ def _pack_matrix(source: Matrix, panels: Pointer, depth: Int, columns: Int, *, w
             )
 
 
-def pack_weights(matrix: NDArray[Any], threads: int = 1) -> NDArray[Any]:
+def pack_weights(matrix: NDArray[Any], threads: int = 1, slabs: cg.Slabs | None = None) -> NDArray[Any]:
     """A float32, float16 or bfloat16 [depth, columns] matrix, with any strides, as [panels, depth, width].
 
     The layout belongs to the current target.
@@ -68,7 +68,12 @@ def pack_weights(matrix: NDArray[Any], threads: int = 1) -> NDArray[Any]:
     if any(stride % size for stride in matrix.strides):
         matrix = matrix.copy()
     panels = -(-columns // width)
-    packed = cg.aligned_empty(panels * depth * width * size).view(matrix.dtype).reshape(panels, depth, width)
+    packed = (
+        (slabs or cg.Slabs())
+        .empty(panels * depth * width * size)
+        .view(matrix.dtype)
+        .reshape(panels, depth, width)
+    )
     source = (matrix, *(stride // size for stride in matrix.strides))
     _pack_matrix.specialise(width=width, size=size)(source, packed, depth, columns, threads=threads)
     return packed

@@ -1,6 +1,6 @@
 """The inner loop of every float32 product: a few rows times one panel of columns, in registers.
 
-Each sum is taken in order of depth, whatever tile it falls in. The kernels here are compiled once for all
+Each sum is taken in the same order, whatever tile it falls in. The kernels here are compiled once for all
 who call them.
 """
 
@@ -13,7 +13,8 @@ from typing import NamedTuple
 from whynx import codegen as cg
 from whynx.codegen import Floats, Index, Int, Pointer, Scalar, Value, kernel, loop
 
-_UNROLL = 4
+_UNROLL = {4: 4, 5: 4, 6: 8}  # by a tile's rows; thinner ones wait for latency or memory anyway
+_RUN = 192  # terms summed in a register. Runs are then added up, which rounds far less than one long sum.
 _VECTORS_FOR_ONE_ROW = 8  # one row has too few sums in a panel to hide the latency of an FMA
 
 
@@ -146,20 +147,23 @@ def _multiply_tile(
     prefetch: tuple[Pointer, Value] | None = None,
 ) -> None:
     """A series of rank-1 updates. `prefetch` is where to start, and how many bytes to move on each step."""
-    lanes = cg.lanes()
-    sums = cg.zeroed_registers(tile.rows, tile.vectors * len(panels))
-    with cg.when(out.accumulate != 0):
+    lanes, rows = cg.lanes(), [a.data + i * a.row_stride for i in range(tile.rows)]
+    for first in loop(0, cg.larger(depth, 1), _RUN):
+        sums = cg.zeroed_registers(tile.rows, tile.vectors * len(panels))
+        steps = loop(first, cg.smaller(first + _RUN, depth), unroll=_UNROLL.get(tile.rows, 1))
+        for copy, k in enumerate(steps):
+            weights = [
+                (panel + k * tile.width).load(j * lanes) for panel in panels for j in range(tile.vectors)
+            ]
+            if prefetch and (copy % 2 == 0 or tile.width > 16):
+                start, pace = prefetch
+                start.prefetch(k * pace, level=2)
+            for i, row in enumerate(rows):
+                value = cg.splat(row[k * a.column_stride])
+                for j, weight in enumerate(weights):
+                    sums[i, j] = cg.fma(value, weight, sums[i, j])
+        with cg.when((out.accumulate | first) != 0):
+            for i, j in sums:
+                sums[i, j] += out.data.load(i * out.row_stride + j * lanes)
         for i, j in sums:
-            sums[i, j] = out.data.load(i * out.row_stride + j * lanes)
-    rows = [a.data + i * a.row_stride for i in range(tile.rows)]
-    for copy, k in enumerate(loop(depth, unroll=_UNROLL if tile.rows > 3 else 1)):
-        weights = [(panel + k * tile.width).load(j * lanes) for panel in panels for j in range(tile.vectors)]
-        if prefetch and (copy % 2 == 0 or tile.width > 16):
-            start, pace = prefetch
-            start.prefetch(k * pace, level=2)
-        for i, row in enumerate(rows):
-            value = cg.splat(row[k * a.column_stride])
-            for j, weight in enumerate(weights):
-                sums[i, j] = cg.fma(value, weight, sums[i, j])
-    for i, j in sums:
-        out.data.store(i * out.row_stride + j * lanes, sums[i, j])
+            out.data.store(i * out.row_stride + j * lanes, sums[i, j])

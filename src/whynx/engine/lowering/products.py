@@ -87,7 +87,7 @@ def packed_matrix(site: Site, value: ir.Value) -> Array:
     return site.builder.weights.packed(
         [weight],
         ("panels", is_transposed),
-        lambda matrix: pack_weights(oriented(matrix)),
+        lambda matrix: pack_weights(oriented(matrix), slabs=site.builder.weights.slabs),
         lambda packed, _: oriented(unpack_weights(packed, columns)),
     )
 

@@ -96,14 +96,14 @@ def _attend_to_block(
 
     # Two keys at a time hide the latency of exp. The row past the last weighs nothing.
     scores.store(count * width, cg.splat(-math.inf, width))
-    total = cg.Variable(softmax.total)
+    total = cg.Variable(cg.zeros(lanes=width))
     for key in loop(0, count, 2):
         weights = softmax.weight(scores.load(key * width, lanes=2 * width))
         scores.store(key * width, softmax.usable(weights))
         even, odd = cg.split(weights)
         total.value += even + odd
     panel.peak.store(0, softmax.peak)
-    panel.total.store(0, total.value)
+    panel.total.store(0, softmax.total + total.value)
 
     with cg.when(first > 0):
         _scale_rows(panel.weighted, sizes.value_depth, softmax.decay)
