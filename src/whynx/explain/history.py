@@ -6,6 +6,7 @@ is, so a trace crosses them all without a rule for each.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -74,10 +75,11 @@ def arrays_in(value: Any) -> Iterator[Array]:
 
 
 class History:
-    def __init__(self, model: ir.Model, feeds: Mapping[str, Any]) -> None:
+    def __init__(self, model: ir.Model, feeds: Mapping[str, Any], *, counts_bytes: bool = True) -> None:
         self.model = model
         self._known: dict[int, tuple[Array, Parentage]] = {}  # holding the array keeps its id its own
         self._bytes = 0
+        self._most_bytes = limits.history_bytes if counts_bytes else math.inf
         # One array may be fed under two names, so each name gets a view of its own.
         self.feeds = {name: _own_view(feed) for name, feed in feeds.items()}
         for value in model.graph.inputs:
@@ -97,10 +99,13 @@ class History:
                     continue
                 birth = Birth(frame, step, operands, output, None if array is result else item)
                 is_constant = step.node.op_type == "Constant"
-                self._known[id(array)] = array, Supplied("constant", step.outputs[0]) if is_constant else birth
+                self._known[id(array)] = (
+                    array,
+                    Supplied("constant", step.outputs[0]) if is_constant else birth,
+                )
                 self._bytes += 0 if is_constant or _is_view(array, operands) else array.nbytes
         self._bytes += RECORD_BYTES
-        if self._bytes > limits.history_bytes:
+        if self._bytes > self._most_bytes:
             raise HistoryFull
 
     def meet(self, frame: Frame, step: Step, operands: Sequence[Any]) -> None:

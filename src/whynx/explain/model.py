@@ -2,18 +2,208 @@
 
 from __future__ import annotations
 
-from whynx.diagnostics import Diagnostic
-from whynx.diagnostics.codes.models import CYCLE, MISSING_VALUE
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from whynx.analysis import analyse, analysed_nodes, certain_scopes, describe_inputs
+from whynx.analysis.reach import enter_skipped_bodies
+from whynx.analysis.schemas import Breach, IllegalType, MixedTypes, breaches
+from whynx.diagnostics import Diagnostic, Note, Repair
+from whynx.diagnostics.codes.models import BAD_ATTRIBUTE, IMPOSSIBLE_NODE, KNOWN_DIFFERENCE, STALE_ANNOTATION
+from whynx.diagnostics.faults import Fault, UnknownOperator
+from whynx.explain.conversion import declared_type
+from whynx.explain.faults import diagnose
+from whynx.explain.staging import Stage, bare_scene
+from whynx.explain.type_faults import explain_breach, type_origin
+from whynx.explain.unknown import explain_unknown
+from whynx.explain.wiring import MOST_OF_A_KIND, irregular, shared_node_names, unbounded
+from whynx.explain.words import counted, short
 from whynx.formats import LoadedModel
+from whynx.interpreter import Scope
+from whynx.ops.base import Operator
+from whynx.ops.differences import difference_of
+from whynx.shapes import Info
 
 
 def require_sound(loaded: LoadedModel) -> None:
     """Refuse a model that no run could finish, with all its faults at once."""
-    codes = {"cycle": CYCLE, "missing_value": MISSING_VALUE}
+    if refusal := unbounded(loaded.model):
+        raise refusal.error()
     errors = [
-        Diagnostic(codes[item.kind], f"{item.name}: {codes[item.kind].title}")
-        for item in loaded.irregularities
-        if item.kind in codes
+        found for found in _faults(loaded, _survey(loaded.model), warnings=False) if found.severity == "error"
     ]
     if errors:
         raise Diagnostic.together(errors).error()
+
+
+def check_model(loaded: LoadedModel) -> list[Diagnostic]:
+    """The errors for which a session refuses the model, then warnings of all else that is amiss."""
+    model = loaded.model
+    if refusal := unbounded(model):
+        return [refusal, *loaded.warnings]
+    root = _survey(model)
+    found = list(_faults(loaded, root))
+    is_sound = not any(each.severity == "error" for each in found)
+    unneeded = [value for node in model.graph for value in node.outputs if value not in root.infos]
+    if unneeded and is_sound:
+        known = {(each.code, each.location) for each in found}
+        extra = _faults(loaded, _survey(model, [*model.graph.outputs, *unneeded]))
+        why = "no output needs this node, so it does not run"
+        found += [_softened(each, why) for each in extra if (each.code, each.location) not in known]
+    found += [
+        *loaded.warnings,
+        *shared_node_names(model),
+        *_differences(root),
+        *(_stale(root) if is_sound else ()),
+    ]
+    return sorted(found, key=lambda each: each.severity != "error")
+
+
+def _survey(model: ir.Model, outputs: Iterable[ir.Value] | None = None) -> Scope:
+    """An analysis whose faults hold for any feeds.
+
+    Hopeful assumptions keep expressions small, and hide no fault. Only a model that shows one under them
+    is analysed again without.
+    """
+    root = analyse(model, _inputs(model, hopeful=True), outputs)
+    if any(not _is_inborn(fault) for scope in root.walk() for fault in scope.faults):
+        root = analyse(model, _inputs(model, hopeful=False), outputs)
+    enter_skipped_bodies(root)
+    return root
+
+
+def _inputs(model: ir.Model, hopeful: bool) -> dict[ir.Value, Info]:
+    # A feed may replace a weight that is also an input, and an input declared as a scalar takes any shape.
+    overridden = () if hopeful or model.ir_version < 4 else model.graph.initializers
+    infos = describe_inputs(model.graph, overridden=overridden, hopeful=hopeful)
+    return {value: replace(info, dims=info.dims or None) for value, info in infos.items()}
+
+
+def _is_inborn(fault: Fault) -> bool:
+    """Whether the node could not even be made ready, whatever its operands."""
+    return fault.site.scope.body.step(fault.site.node).action is fault
+
+
+def _softened(diagnostic: Diagnostic, why: str) -> Diagnostic:
+    return replace(diagnostic, severity="warning", notes=(*diagnostic.notes, Note("note", why)))
+
+
+def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator[Diagnostic]:
+    scopes = list(root.walk())
+    faults = [fault for scope in scopes for fault in scope.faults]
+    unknown = [fault for fault in faults if isinstance(fault, UnknownOperator)]
+    yield from irregular(loaded.irregularities, root)
+    yield from explain_unknown(unknown)
+    told = {fault.site.node for fault in unknown}
+    found = [
+        (scope, node, breach) for scope in scopes for node, breach in breaches(scope) if node not in told
+    ]
+    for node, diagnostic in _breaches(found):
+        told.update([node] if diagnostic.severity == "error" else [])
+        yield diagnostic
+    told.update(node for _, node, breach in found if isinstance(breach, IllegalType | MixedTypes))
+    certain, stage = set(certain_scopes(root)), None
+    sure_first = sorted(faults, key=lambda fault: fault.site.scope not in certain)
+    for fault in [fault for fault in sure_first if fault.site.node not in told][:MOST_OF_A_KIND]:
+        scope, node, _ = fault.site
+        if node in told or not (warnings or scope in certain or _is_inborn(fault)):
+            continue
+        told.add(node)
+        if _is_inborn(fault):
+            diagnostic = diagnose(bare_scene(scope, node), fault)
+            yield (
+                diagnostic
+                if not diagnostic.code.id.startswith("W02")
+                else replace(diagnostic, code=BAD_ATTRIBUTE)
+            )
+            continue
+        stage = stage or Stage(root)
+        diagnostic = diagnose(*stage.scene(fault))
+        if diagnostic.code.id.startswith("W02"):
+            diagnostic = replace(diagnostic, code=IMPOSSIBLE_NODE)
+        if scope in certain:
+            yield replace(
+                diagnostic, notes=(*diagnostic.notes, Note("note", "this is so whatever the feeds are"))
+            )
+        else:
+            yield _softened(diagnostic, "only a run that reaches this node fails")
+
+
+def _breaches(found: list[tuple[Scope, ir.Node, Breach]]) -> Iterator[tuple[ir.Node, Diagnostic]]:
+    """Each cause once: not again for each call of a function, nor where a wrong type is merely handed on."""
+    mistyped = {node for _, node, breach in found if isinstance(breach, IllegalType | MixedTypes)}
+    repeats: dict[tuple[ir.Node, Breach], list[Scope]] = {}
+    for scope, node, breach in found:
+        repeats.setdefault((node, breach), []).append(scope)
+    room = {"error": MOST_OF_A_KIND, "warning": MOST_OF_A_KIND}
+    for (node, breach), scopes in repeats.items():
+        if not room["error"]:
+            return
+        if isinstance(breach, IllegalType | MixedTypes):
+            operands = (value for index in breach.inputs if (value := node.inputs[index]) is not None)
+            makers = {type_origin(scopes[0], value, mistyped).value.producer() for value in operands}
+            if (makers - {node}) & mistyped:
+                continue
+        diagnostic = explain_breach(scopes[0], node, breach)
+        if scopes[1:]:
+            also = Note("also", f"in {counted(len(scopes) - 1, 'more call')} of the function")
+            diagnostic = replace(diagnostic, notes=(*diagnostic.notes, also))
+        if room[diagnostic.severity]:
+            room[diagnostic.severity] -= 1
+            yield node, diagnostic
+
+
+def _differences(root: Scope) -> Iterator[Diagnostic]:
+    places: dict[str, list[tuple[Scope, ir.Node]]] = {}
+    for scope in root.walk():
+        for node in analysed_nodes(scope):
+            action = scope.body.step(node).action
+            if isinstance(action, Operator) and (
+                met := difference_of(action, list(map(scope.operand, node.inputs)))
+            ):
+                places.setdefault(str(met), []).append((scope, node))
+    for sentence, (first, *rest) in places.items():
+        after = [Note("also", f"at {counted(len(rest), 'more node')}")] if rest else []
+        after.append(Note("note", "whynx follows the spec"))
+        yield replace(
+            bare_scene(*first).diagnostic(KNOWN_DIFFERENCE, sentence, after=after, label="at"),
+            severity="warning",
+        )
+
+
+def _stale(root: Scope) -> Iterator[Diagnostic]:
+    """Declarations that the analysis contradicts. whynx ignores them, but other tools trust them."""
+    stale = [
+        (value, scope.info(value))
+        for scope in root.walk()
+        for node in analysed_nodes(scope)
+        for value in node.outputs
+        if _contradicts(value, scope.info(value), is_outermost=scope is root)
+    ]
+    if stale:
+        first, *rest = (
+            f"{short(v.name)} is declared as {declared_type(v)}, but is {info}" for v, info in stale[:4]
+        )
+        notes = [Note("also", text) for text in (*rest, *([f"{len(stale) - 4} more"] if stale[4:] else ()))]
+        names = list(dict.fromkeys(value.name for value, _ in stale))
+        repair = Repair(
+            "refresh_annotations", "declare the types and shapes that the values have", {"values": names}
+        )
+        notes.append(Note("note", "whynx takes declarations as hints, but other tools may refuse the model"))
+        yield Diagnostic(STALE_ANNOTATION, first, tuple(notes), repairs=(repair,), severity="warning")
+
+
+def _contradicts(value: ir.Value, info: Info, is_outermost: bool) -> bool:
+    declared = Info.declared(value.type)
+    if declared.kind != "tensor" or info.kind != "tensor":
+        return False
+    if declared.element_type is not None and info.element_type is not None and declared.dtype != info.dtype:
+        return True
+    if value.shape is None or info.dims is None or not is_outermost:
+        return False
+    pairs = zip(value.shape, info.dims)
+    return len(value.shape) != info.ndim or any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
+    )

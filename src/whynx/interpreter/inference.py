@@ -69,16 +69,16 @@ class Scope:
         self._read: dict[ir.Value, Info] = {}  # with symbols for their integers
 
     def info(self, value: ir.Value) -> Info:
-        return self._operand(value) or UNKNOWN
+        return self.operand(value) or UNKNOWN
 
-    def _operand(self, value: ir.Value | None) -> Info | None:
+    def operand(self, value: ir.Value | None) -> Info | None:
         """None for an absent operand, which a function's input may also be."""
         if value is None or value in self.infos:
             return None if value is None else self.infos[value]
         if value.const_value is not None:
             return self.infos.setdefault(value, Info.of_tensor(value.const_value))
         if self.parent is not None:
-            return self.parent._operand(value)
+            return self.parent.operand(value)
         return UNKNOWN if self._outer is None else self._outer(value)
 
     def walk(self) -> Iterator[Scope]:
@@ -126,7 +126,7 @@ class Scope:
         self._record(step, results, bindings, first_local)
 
     def _known_operand(self, value: ir.Value | None) -> Info | None:
-        info = self._operand(value)
+        info = self.operand(value)
         return info and info.simplified()
 
     def operands_as_read(self, node: ir.Node) -> list[Info | None]:

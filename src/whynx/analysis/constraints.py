@@ -1,0 +1,222 @@
+"""What a model's inputs must satisfy, derived without running it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import onnx_ir as ir
+
+from whynx.analysis.inputs import analyse, describe_inputs
+from whynx.analysis.reach import analysed_nodes, certain_scopes, defined_at
+from whynx.interpreter import Scope
+from whynx.ops.base import Operator
+from whynx.ops.origins import Moves
+from whynx.shapes import LARGEST_SIZE, Dim, Expr, Guard, Symbol, substitute, symbols_of
+from whynx.shapes.dims import terms_of
+
+SAMPLED_SIZES = 1024
+# For each operator that indexes: the operand of indices, the operand that they index, and the axis attribute.
+_INDEXING = {
+    "Gather": [(1, 0, "axis")],
+    "GatherElements": [(1, 0, "axis")],
+    "GatherBlockQuantized": [(1, 0, "gather_axis")],
+    "Scatter": [(1, 0, "axis")],
+    "ScatterElements": [(1, 0, "axis")],
+    "GatherND": [(1, 0, "batch_dims")],
+    "ScatterND": [(1, 0, "")],
+    "EmbedLayerNormalization": [(0, 2, ""), (1, 4, ""), (8, 3, "")],
+}
+_KEEP_EVERY_ELEMENT = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """`text` says it in numpy's notation. `low` and `high` are inclusive, where it is a plain range.
+
+    For values, `subject` is an input and `region` an index into it, such as "7, :". Unless `is_whole`, only
+    those elements of the region count that a run reads. For a size, `subject` is the dimension's name.
+    """
+
+    kind: Literal["size", "values"]
+    text: str
+    subject: str
+    low: int | None = None
+    high: int | None = None
+    region: str = ""
+    is_whole: bool = True
+    reason: str = ""
+
+
+def constraints_of(model: ir.Model) -> list[Constraint]:
+    scope = analyse(model, describe_inputs(model.graph, hopeful=True))
+    ranges = (
+        found for each in scope.walk() for node in analysed_nodes(each) for found in _ranges(each, node)
+    )
+    return list(dict.fromkeys([*_size_constraints(scope), *ranges]))
+
+
+def _size_constraints(scope: Scope) -> Iterator[Constraint]:
+    alone: dict[Symbol, list[Guard]] = {}
+    for guard in (guard for each in certain_scopes(scope) for guard in each.assumptions.guards):
+        symbols = sorted(symbols_of(guard.value), key=lambda symbol: symbol.serial)
+        if not all(symbol.from_input for symbol in symbols):
+            continue
+        if len(symbols) == 1:
+            alone.setdefault(symbols[0], []).append(guard)
+            continue
+        terms = terms_of(guard.value).items()
+        left: Dim = sum(Expr({monomial: factor}) for monomial, factor in terms if monomial and factor > 0)
+        sides = left, left - guard.value
+        text = f"{sides[0]} {'=' if guard.exact else '≥'} {sides[1]}"
+        if len(text) <= 120 and "select" not in text and str(LARGEST_SIZE) not in text:
+            yield Constraint(
+                "size", text, symbols[0].name, reason="or one is 1" * (guard.guess and guard.exact)
+            )
+    for symbol, guards in alone.items():
+        if constraint := _sizes_that_pass(symbol.name, guards):
+            yield constraint
+
+
+def _sizes_that_pass(name: str, guards: list[Guard]) -> Constraint | None:
+    def passes(guard: Guard, size: int) -> bool:
+        value = substitute(guard.value, lambda _: size)
+        return value == 0 if guard.exact else value >= 0
+
+    low, high, periodic = 1, LARGEST_SIZE, []
+    for guard in guards:
+        slope = sum(factor for monomial, factor in guard.value.terms.items() if monomial)
+        offset = guard.value.terms.get((), 0)
+        if not all(len(m) <= 1 and all(isinstance(atom, Symbol) for atom in m) for m in guard.value.terms):
+            periodic.append(guard)
+        elif guard.exact:
+            low = high = -offset // slope
+        elif slope > 0:
+            low = max(low, -(offset // slope))
+        else:
+            high = min(high, offset // -slope)
+    tried = range(low, min(low + SAMPLED_SIZES, high + 1) if periodic else low + 1)
+    sizes = [size for size in tried if all(passes(guard, size) for guard in periodic)]
+    if not sizes:
+        return Constraint("size", " and ".join(map(str, periodic[:3])), name)
+    low, kind = sizes[0], ""
+    if sizes != list(range(low, tried.stop)):
+        step = sizes[1] - low if sizes[1:] else 0
+        if step <= 1 and sizes == list(range(low, low + len(sizes))):
+            high = sizes[-1]
+        elif step > 1 and low % step == 0 and sizes == list(range(low, tried.stop, step)):
+            kind, low = f"{name} is a multiple of {step}", 1 if low == step else low
+        else:
+            kind, low = f"{name} is one of {', '.join(map(str, sizes[:6]))}, …", 1
+    least, most = low if low > 1 else None, high if high < LARGEST_SIZE // 2 else None
+    if least and most:
+        span = f"{name} = {low}" if low == high else f"{low} ≤ {name} ≤ {high}"
+    else:
+        span = f"{name} ≥ {least}" if least else f"{name} ≤ {most}" if most else ""
+    text = ", and ".join(filter(None, [kind, span]))
+    return Constraint("size", text, name, least, most) if text else None
+
+
+def _ranges(scope: Scope, node: ir.Node) -> Iterator[Constraint]:
+    operator = scope.body.step(node).action
+    for indices_at, table_at, attribute in _INDEXING.get(node.op_type, ()):
+        indices, table = (node.inputs[at] if at < len(node.inputs) else None for at in (indices_at, table_at))
+        if indices is None or table is None or not (dims := scope.info(table).dims):
+            continue
+        axis = getattr(operator, attribute, 0) or 0
+        is_ambiguous = node.op_type.endswith("ND") and (scope.info(indices).dims or (0,))[-1] != 1
+        if (
+            is_ambiguous
+            or not -len(dims) <= axis < len(dims)
+            or (found := _way_from_input(scope, indices)) is None
+        ):
+            continue
+        if not all(symbol.from_input for symbol in symbols_of(dims[axis])):
+            continue
+        source, way, shift = found
+        region, is_whole = _region(way)
+        end = dims[axis] - shift
+        yield Constraint(
+            "values",
+            f"{-shift} ≤ {source.name}{f'[{region}]' if region else ''} < {end}",
+            source.name or "",
+            -shift,
+            end - 1 if isinstance(end, int) else None,
+            region,
+            is_whole,
+            f"indexes {defined_at(scope, table)[1].name}",
+        )
+
+
+def _way_from_input(
+    scope: Scope, value: ir.Value
+) -> tuple[ir.Value, list[tuple[Scope, ir.Node]], int] | None:
+    """The input whose elements a value holds, the nodes on the way, and the constant that they add."""
+    way: list[tuple[Scope, ir.Node]] = []
+    shift = 0
+    for _ in range(200):  # a cycle has no end
+        scope, value = defined_at(scope, value)
+        if (node := value.producer()) is None:
+            is_fed = scope.parent is None and value.const_value is None and value.is_graph_input()
+            return (value, way[::-1], shift) if is_fed else None
+        action = scope.body.step(node).action
+        if not isinstance(action, Operator) or not node.inputs or (first := node.inputs[0]) is None:
+            return None
+        if node.op_type in ("Add", "Sub"):
+            other = scope.operand(node.inputs[-1])
+            if other is None or other.content is None or not other.is_constant or other.content.size != 1:
+                return None
+            if other.dtype.kind not in "iu":
+                return None
+            shift += int(other.content.item()) * (1 if node.op_type == "Add" else -1)
+        elif node.op_type not in ("Cast", "Identity"):
+            origin = type(action).origin
+            if not isinstance(origin, Moves) or (origin.data and 0 not in origin.data):
+                return None
+            way.append((scope, node))
+        value = first
+    return None
+
+
+def _region(way: list[tuple[Scope, ir.Node]]) -> tuple[str, bool]:
+    """The part of the input that leading Gathers and Slices pick, and whether all of it goes on."""
+    first = way[0][0].operand(way[0][1].inputs[0]) if way else None
+    if first is None or first.dims is None:
+        return "", not way
+    picks = [":"] * first.ndim
+    axes = list(range(first.ndim))  # the input's axes that are left
+    done = 0
+    for scope, node in way:
+        cuts = _cuts(scope, node)
+        if cuts is None or not all(
+            -len(axes) <= axis < len(axes) and picks[axes[axis]] == ":" for axis in cuts
+        ):
+            break
+        for axis, pick in cuts.items():
+            picks[axes[axis]] = pick
+        axes = [axis for axis in axes if ":" in picks[axis] or "[" in picks[axis]]
+        done += 1
+    is_whole = all(node.op_type in _KEEP_EVERY_ELEMENT for _, node in way[done:])
+    return ", ".join(picks) if set(picks) - {":"} else "", is_whole
+
+
+def _cuts(scope: Scope, node: ir.Node) -> dict[int, str] | None:
+    infos = [scope.operand(value) for value in node.inputs[1:]]
+    if not all(info is None or info.is_constant for info in infos):
+        return None
+    given = [None if info is None or info.content is None else info.content.tolist() for info in infos]
+    if node.op_type == "Gather" and given and len(str(given[0])) <= 30:
+        return {getattr(scope.body.step(node).action, "axis", 0): str(given[0])}
+    starts, ends, axes, steps = [*given, *[None] * 4][:4]
+    if (
+        node.op_type != "Slice"
+        or not all(isinstance(item, list) for item in (starts, ends))
+        or set(steps or ()) - {1}
+    ):
+        return None
+    assert starts is not None and ends is not None
+    return {
+        axis: f"{start or ''}:{end if end < LARGEST_SIZE else ''}"
+        for axis, start, end in zip(axes or range(len(starts)), starts, ends)
+    }

@@ -1,0 +1,205 @@
+"""Holds each node to its operator's schema: the number of operands, their types, and the attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, NamedTuple, TypeAlias
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from whynx.analysis.reach import analysed_nodes
+from whynx.interpreter import Body, Scope
+from whynx.ops.base import Operator
+from whynx.ops.signatures import Signature, signature_of
+from whynx.shapes import DType, Info
+
+_Option = OpSchema.FormalParameterOption
+
+
+@dataclass(frozen=True)
+class IllegalType:
+    """The operands at `inputs`, which share one type variable, have a type outside `allowed`."""
+
+    inputs: tuple[int, ...]
+    allowed: frozenset[str]
+
+
+@dataclass(frozen=True)
+class MixedTypes:
+    """The operands at `inputs` must have one type, and do not."""
+
+    inputs: tuple[int, ...]
+    allowed: frozenset[str]
+
+
+@dataclass(frozen=True)
+class BadArity:
+    side: Literal["input", "output"]
+    found: int
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
+class AbsentOperand:
+    index: int
+    formal: str
+
+
+@dataclass(frozen=True)
+class StrayAttribute:
+    name: str
+    known: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AttributeKind:
+    name: str
+    found: str
+    expected: str
+
+
+Breach: TypeAlias = IllegalType | MixedTypes | BadArity | AbsentOperand | StrayAttribute | AttributeKind
+
+
+class Formal(NamedTuple):
+    name: str
+    variable: str
+    allowed: frozenset[str]
+    is_required: bool
+    is_homogeneous: bool
+
+
+@cache
+def formal_inputs(signature: Signature) -> list[Formal]:
+    return [
+        Formal(
+            item.name,
+            item.type_str,
+            frozenset(item.types),
+            item.option == _Option.Single,
+            item.is_homogeneous,
+        )
+        for item in (signature.schema.inputs if signature.schema else ())
+    ]
+
+
+def formal_at(signature: Signature, index: int) -> Formal:
+    """The last may stand for any number of operands."""
+    formals = formal_inputs(signature)
+    return formals[min(index, len(formals) - 1)]
+
+
+def signature_at(scope: Scope, node: ir.Node) -> Signature | None:
+    """None for a call, and for a node that no schema describes."""
+    action, opset = scope.body.step(node).action, scope.body.opset_of(node)
+    if isinstance(action, Body) or opset is None or not 0 < opset < 2**31:
+        return None
+    signature = (
+        action.signature if isinstance(action, Operator) else signature_of(node.domain, node.op_type, opset)
+    )
+    return signature if signature.schema else None
+
+
+def breaches(scope: Scope) -> Iterator[tuple[ir.Node, Breach]]:
+    for node in analysed_nodes(scope):
+        step = scope.body.step(node)
+        if isinstance(step.action, Body):
+            graph = step.action.graph
+            for side, found, most in (
+                ("input", step.inputs, graph.inputs),
+                ("output", step.outputs, graph.outputs),
+            ):
+                if len(found) > len(most):
+                    yield node, BadArity("input" if side == "input" else "output", len(found), 0, len(most))
+        elif (signature := signature_at(scope, node)) is not None:
+            types = tuple(_type_of(scope.operand(value)) for value in step.inputs)
+            for breach in _operand_breaches(signature, types, len(step.outputs)):
+                yield node, breach
+            if node.attributes:
+                kinds = tuple((item.name, item.type) for item in scope.body.attributes_of(node))
+                for breach in _attribute_breaches(signature, type(step.action), kinds):
+                    yield node, breach
+
+
+@cache
+def _tensor_type(dtype: DType | None) -> str:
+    return Info(dtype).schema_type() or ""
+
+
+def _type_of(info: Info | None) -> str | None:
+    """None for an absent operand, and "" for one of unknown type."""
+    if info is None:
+        return None
+    return _tensor_type(info.element_type) if info.kind == "tensor" else info.schema_type() or ""
+
+
+@cache
+def _operand_breaches(signature: Signature, types: Sequence[str | None], outputs: int) -> list[Breach]:
+    schema = signature.schema
+    assert schema is not None
+    given = max((index + 1 for index, found in enumerate(types) if found is not None), default=0)
+    if len(types) < schema.min_input or given > schema.max_input:
+        return [BadArity("input", len(types), schema.min_input, schema.max_input)]
+    if not schema.min_output <= outputs <= schema.max_output:
+        return [BadArity("output", outputs, schema.min_output, schema.max_output)]
+    found: list[Breach] = []
+    sharing: dict[object, list[int]] = {}
+    for index, spelled in enumerate(types[: schema.max_input]):
+        formal = formal_at(signature, index)
+        if spelled is None and formal.is_required:
+            found.append(AbsentOperand(index, formal.name))
+        elif spelled:
+            is_shared = formal.is_homogeneous and "(" not in formal.variable
+            sharing.setdefault(formal.variable if is_shared else index, []).append(index)
+    for inputs in sharing.values():
+        allowed = formal_at(signature, inputs[0]).allowed
+        distinct = {types[index] or "" for index in inputs}
+        if len(distinct) > 1:
+            found.append(MixedTypes(tuple(inputs), allowed))
+        elif not is_allowed(distinct.pop(), allowed):
+            found.append(IllegalType(tuple(inputs), allowed))
+    return found
+
+
+def is_allowed(spelled: str, allowed: frozenset[str]) -> bool:
+    """Schemas spell a map's values now as a tensor and now as an element, and a run unwraps optionals."""
+    return spelled in allowed or "map(" in spelled or f"optional({spelled})" in allowed
+
+
+@cache
+def _attribute_breaches(
+    signature: Signature, definition: type, kinds: tuple[tuple[str, ir.AttributeType], ...]
+) -> list[Breach]:
+    assert signature.schema is not None
+    formals = signature.schema.attributes
+    known = signature.attribute_names(definition) if issubclass(definition, Operator) else frozenset(formals)
+    found: list[Breach] = []
+    for name, kind in kinds:
+        if name in formals:
+            expected = ir.AttributeType(formals[name].type.value)
+            if kind != expected and "SPARSE" not in expected.name:
+                found.append(AttributeKind(name, kind.name.lower(), expected.name.lower()))
+        elif not name.startswith("_") and (name not in known or opsets_with(signature, name)):
+            found.append(StrayAttribute(name, tuple(sorted(formals))))
+    return found
+
+
+def versions_of(domain: str, op_type: str) -> list[OpSchema]:
+    """Oldest first."""
+    found: list[OpSchema] = []
+    opset = 2**30
+    while opset > 0 and onnx.defs.has(op_type, opset, domain):
+        found.append(onnx.defs.get_schema(op_type, opset, domain))
+        opset = found[-1].since_version - 1
+    return found[::-1]
+
+
+def opsets_with(signature: Signature, attribute: str) -> list[int]:
+    """The versions of the operator that have an attribute."""
+    versions = versions_of(signature.domain, signature.op_type)
+    return [schema.since_version for schema in versions if attribute in schema.attributes]

@@ -1,0 +1,279 @@
+"""Diagnostics for nodes that break their operator's schema."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.analysis import defined_at
+from whynx.analysis.schemas import (
+    AbsentOperand,
+    AttributeKind,
+    BadArity,
+    Breach,
+    IllegalType,
+    MixedTypes,
+    StrayAttribute,
+    formal_at,
+    opsets_with,
+    signature_at,
+    versions_of,
+)
+from whynx.diagnostics import Diagnostic, Note, Repair
+from whynx.diagnostics.codes.models import BAD_ARITY, BAD_ATTRIBUTE, ILLEGAL_TYPE
+from whynx.explain.places import chain, location_of, node_name
+from whynx.explain.scene import Scene
+from whynx.explain.staging import bare_scene
+from whynx.explain.words import counted, listed, nearest, short
+from whynx.interpreter import Scope
+from whynx.ops.signatures import Signature
+from whynx.shapes import FLOAT32, DType, Info, dtype_of, is_float, is_integer, onnx_type, type_name
+
+FIX = "whynx fix MODEL -o FIXED does that"
+
+
+class TypeOrigin(NamedTuple):
+    """The value that first had a type, and the nodes that handed it on."""
+
+    value: ir.Value
+    through: list[ir.Node]
+
+    def __str__(self) -> str:
+        node = self.value.producer()
+        if node is not None and node.op_type != "Constant":
+            return node_name(node)
+        holder = "constant" if node else "input" if self.value.const_value is None else "weight"
+        return f"the {holder} {short(self.value.name)}"
+
+
+def type_origin(scope: Scope, value: ir.Value, stops: Container[ir.Node] = ()) -> TypeOrigin:
+    through: dict[ir.Node, None] = {}
+    while True:
+        scope, value = defined_at(scope, value)
+        node = value.producer()
+        signature = None if node is None or node in stops or node in through else signature_at(scope, node)
+        if node is None or signature is None or signature.schema is None or not signature.schema.inputs:
+            break
+        outputs = signature.schema.outputs
+        variable = outputs[min(value.index() or 0, len(outputs) - 1)].type_str
+        kin = [
+            operand
+            for index, operand in enumerate(node.inputs)
+            if operand is not None
+            and formal_at(signature, index).variable == variable
+            and scope.info(operand).element_type == scope.info(value).element_type
+        ]
+        if not kin or "(" in variable:
+            break
+        through[node] = None
+        value = min(
+            kin, key=lambda operand: scope.info(operand).is_constant or operand.const_value is not None
+        )
+    return TypeOrigin(value, list(through)[::-1])
+
+
+def explain_breach(scope: Scope, node: ir.Node, breach: Breach) -> Diagnostic:
+    scene, signature = bare_scene(scope, node), signature_at(scope, node)
+    name = scene.node_name
+    operator = short(node.op_type) if signature is None else f"{node.op_type} at opset {signature.opset}"
+    match breach:
+        case BadArity():
+            least, most = breach.least, breach.most
+            span = (
+                least if least == most else f"at least {least}" if breach.found < least else f"at most {most}"
+            )
+            headline = f"{name} has {counted(breach.found, breach.side)}, but {operator} has {span}"
+            return scene.diagnostic(BAD_ARITY, headline, help=_other_opset(signature, breach))
+        case AbsentOperand():
+            return scene.diagnostic(
+                BAD_ARITY, f"{name} leaves out input {breach.index}, {breach.formal}, which {operator} needs"
+            )
+        case AttributeKind():
+            headline = f"the attribute {breach.name} of {name} is of kind {breach.found}, but must be {breach.expected}"
+            return scene.diagnostic(BAD_ATTRIBUTE, headline, facts={"attribute": breach.name})
+    assert signature is not None
+    if isinstance(breach, StrayAttribute):
+        return _stray_attribute(scene, signature, operator, breach)
+    return _wrong_types(scene, scope, signature, breach)
+
+
+def _other_opset(signature: Signature | None, breach: BadArity) -> list[str]:
+    if signature is None or breach.side != "input":
+        return []
+    versions = versions_of(signature.domain, signature.op_type)
+    fitting = [s.since_version for s in versions if s.min_input <= breach.found <= s.max_input]
+    best = min(fitting, key=lambda version: abs(version - signature.opset), default=None)
+    return [f"this is the operator's form at opset {best}: check the model's opset_import"] if best else []
+
+
+def _stray_attribute(scene: Scene, signature: Signature, operator: str, breach: StrayAttribute) -> Diagnostic:
+    """One that was surely meant to count is an error. Any other changes nothing, and is only a warning."""
+    versions, meant = opsets_with(signature, breach.name), nearest(breach.name, breach.known, 0.8)
+    advice = [f"the nearest name is {meant}"] if meant and not versions else []
+    if versions and versions[0] > signature.opset:
+        advice = [f"it came with opset {versions[0]}: raise the model's opset_import"]
+    elif versions:
+        assert signature.schema is not None
+        is_input = breach.name in (item.name for item in signature.schema.inputs)
+        advice = [f"it belongs to older opsets, such as {versions[-1]}{'; now it is an input' * is_input}"]
+    diagnostic = scene.diagnostic(
+        BAD_ATTRIBUTE,
+        f"{scene.node_name} has the attribute {short(breach.name)}, which {operator} does not take",
+        after=[Note("allowed", listed(breach.known, limit=20) or "no attribute")],
+        help=advice,
+        facts={"attribute": breach.name},
+    )
+    is_harmless = not advice or breach.name == "consumed_inputs"
+    return replace(diagnostic, severity="warning") if is_harmless else diagnostic
+
+
+def _element_types(allowed: Iterable[str]) -> list[DType]:
+    names = (spelled[7:-1].upper() for spelled in allowed if spelled.startswith("tensor("))
+    dtypes = [dtype_of(ir.DataType[name]) for name in names if name in ir.DataType.__members__]
+    return sorted(
+        dtypes,
+        key=lambda dtype: (not is_float(dtype), dtype.kind == "V", dtype.kind, dtype.itemsize, dtype.name),
+    )
+
+
+def _allowed_names(allowed: frozenset[str]) -> list[str]:
+    others = sorted({spelled.partition("(")[0] for spelled in allowed} - {"tensor"})
+    return [
+        *map(type_name, _element_types(allowed)),
+        *(f"a {'sequence' if k == 'seq' else k}" for k in others),
+    ]
+
+
+def _cast_target(found: list[DType], allowed: list[DType], keeps_integers: bool) -> DType | None:
+    """The narrowest type that holds every operand's values, where there is one."""
+    if keeps_integers or not all(dtype.kind in "iub" for dtype in found):
+        safe = [t for t in allowed if t.kind in "iufb" and all(np.can_cast(dtype, t) for dtype in found)]
+        if safe:
+            return min(
+                safe,
+                key=lambda t: (t not in found, is_float(t) != is_float(found[0]), t.itemsize < 4, t.itemsize),
+            )
+    usable = [dtype for dtype in allowed if dtype.kind in "iufb"]
+    return FLOAT32 if FLOAT32 in allowed else max(usable, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def _wrong_types(
+    scene: Scene, scope: Scope, signature: Signature, breach: IllegalType | MixedTypes
+) -> Diagnostic:
+    node = scene.node
+    operands = {index: value for index in breach.inputs if (value := node.inputs[index]) is not None}
+    infos = {index: scope.info(value) for index, value in operands.items()}
+    names = {
+        index: str(Info(info.element_type, kind=info.kind, inner=info.inner)) for index, info in infos.items()
+    }
+    firsts = list({names[index]: index for index in reversed(operands)}.values())[::-1]
+    origins = {index: type_origin(scope, operands[index]) for index in sorted(firsts)}
+    notes = []
+    for index, origin in origins.items():
+        path = f", through {chain(origin.through)}" if origin.through else ""
+        notes.append(Note("type", f"the {names[index]} comes from {origin}{path}"))
+    allowed = _allowed_names(breach.allowed)
+    first = min(operands)
+    later = None
+    if isinstance(breach, MixedTypes):
+        found = listed(f"{short(operands[index].name)} is {names[index]}" for index in origins)
+        headline, after = f"{found}, but {scene.node_name} needs them to have one type", []
+    else:
+        spelled = infos[first].schema_type()
+        versions = (
+            s for s in versions_of(signature.domain, node.op_type) if s.since_version > signature.opset
+        )
+        later = next(
+            (
+                s.since_version
+                for s in versions
+                if s.inputs and spelled in s.inputs[min(first, len(s.inputs) - 1)].types
+            ),
+            None,
+        )
+        origin = origins[first]
+        subject = short(
+            origin.value.name
+            if origin.value.producer() is None and not origin.through
+            else operands[first].name
+        )
+        function = location_of(node, scene.site.frame).function
+        where = f" in function {short(function[1])}" if function else ""
+        takes = f"only {listed(allowed, 'or')}" if len(allowed) <= 4 else "no such type"
+        headline = f"{subject} is {names[first]}, but {scene.node_name}{where} takes {takes}{f' at opset {signature.opset}' * bool(later)}"
+        after = [Note("allowed", listed(allowed, "or", 30))] if len(allowed) > 4 else []
+    advice, repairs = _cast_repair(scene, signature, breach, operands, infos, later)
+    if later:
+        advice.insert(
+            0,
+            f"{node.op_type} takes {names[first]} from opset {later} on: export with that opset or a later one",
+        )
+        repairs.append(
+            Repair(
+                "raise_opset",
+                f"convert the model to opset {later}",
+                {"domain": node.domain, "version": later},
+            )
+        )
+    facts = {
+        "found": [names[index] for index in origins],
+        "allowed": allowed,
+        "from": [o.value.name for o in origins.values()],
+    }
+    return scene.diagnostic(ILLEGAL_TYPE, headline, notes, after, help=advice, facts=facts, repairs=repairs)
+
+
+def _cast_repair(
+    scene: Scene,
+    signature: Signature,
+    breach: IllegalType | MixedTypes,
+    operands: dict[int, ir.Value],
+    infos: dict[int, Info],
+    later: int | None,
+) -> tuple[list[str], list[Repair]]:
+    if any(info.kind != "tensor" or info.dtype.kind in "Oc" for info in infos.values()):
+        return [], []
+    found, allowed = [info.dtype for info in infos.values()], _element_types(breach.allowed)
+    fed = [
+        info.dtype
+        for index, info in infos.items()
+        if not info.is_constant and operands[index].const_value is None
+    ]
+    declared = Info.declared(scene.node.outputs[0].type).element_type
+    restores = isinstance(breach, IllegalType) and (
+        later is not None or declared == found[0] or is_float(found[0])
+    )
+    floats = [dtype for dtype in found if is_float(dtype) and dtype in allowed]
+    target: DType | None
+    if isinstance(breach, MixedTypes) and floats:
+        target = max([dtype for dtype in floats if dtype in fed] or floats, key=lambda dtype: dtype.itemsize)
+    else:
+        target = _cast_target(found, allowed, restores or isinstance(breach, MixedTypes))
+    if target is None:
+        return [], []
+    inputs = [index for index, info in infos.items() if info.dtype != target]
+    variable = formal_at(signature, inputs[0]).variable
+    assert signature.schema is not None
+    formals = signature.schema.outputs
+    results = [
+        i
+        for i in range(len(scene.node.outputs))
+        if restores and formals[min(i, len(formals) - 1)].type_str == variable
+    ]
+    summary = (
+        f"put Cast(to={onnx_type(target).name}) on {listed(short(operands[index].name) for index in inputs)}"
+    )
+    summary += f", and cast the result back to {type_name(found[0])}" * bool(results)
+    arguments = {
+        "location": location_of(scene.node, scene.site.frame),
+        "inputs": inputs,
+        "to": int(onnx_type(target)),
+        "outputs": results,
+        "back_to": int(onnx_type(found[0])),
+        "rounds": is_integer(target) and any(map(is_float, found)),
+    }
+    return [f"{'or ' * bool(later)}{summary}; {FIX}"], [Repair("cast", summary, arguments)]
