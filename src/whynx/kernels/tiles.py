@@ -120,9 +120,14 @@ def multiply_panels(
 
 
 @kernel
-def multiply_cached_panel(a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int, *, tile: Tile) -> None:
-    """sums[rows, tile.width] = a[rows, depth] @ panel, for a panel that was just written and any strides."""
-    a = a._replace(data=a.data.of(cg.f32))
+def multiply_cached_panel(
+    a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int, *, tile: Tile, dense_rows: bool = False
+) -> None:
+    """sums[rows, tile.width] = a[rows, depth] @ panel, for a panel that was just written.
+
+    `dense_rows` promises that a's column stride is 1.
+    """
+    a = Matrix(a.data.of(cg.f32), a.row_stride, cg.as_value(1) if dense_rows else a.column_stride)
     for row, height in _bands(rows, tile):
         for case in cg.switch(height, range(1, tile.rows + 1)):
             _multiply_tile(a.moved(row, 0), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))

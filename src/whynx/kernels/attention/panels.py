@@ -61,9 +61,12 @@ def attend_in_panels(problem: Problem, options: Options) -> None:
     visible = cg.smaller(reach + sizes.queries, sizes.keys)
     for first in loop(0, visible, _KEY_BLOCK):
         # Rows far apart would fight over a few cache sets.
-        for key in loop(cg.smaller(visible - first, _KEY_BLOCK)):
+        count = cg.smaller(visible - first, _KEY_BLOCK)
+        for key in loop(count):
             copy_bytes(keys + key * sizes.depth, problem.k.row(first + key), 4 * sizes.depth)
-            copy_bytes(values + key * sizes.value_depth, problem.v.row(first + key), 4 * sizes.value_depth)
+        transpose_block(
+            values, _KEY_BLOCK, problem.v.row(first), problem.v.row_stride, sizes.value_depth, count
+        )
         for panel in map(panel_at, loop(0, sizes.queries, width)):
             seen = cg.smaller(reach + panel.query + width, visible)
             with cg.when(seen > first):
@@ -88,7 +91,7 @@ def _attend_to_block(
     count: Value,
 ) -> None:
     sizes, width = problem.sizes, query_tile().width
-    multiply = multiply_cached_panel.specialise(tile=query_tile())
+    multiply = multiply_cached_panel.specialise(tile=query_tile(), dense_rows=True)
     scores = cg.scratch(cg.f32, (_KEY_BLOCK + 1) * width)
     multiply.call((keys, sizes.depth, 1), panel.queries, (scores, width, 0), count, sizes.depth)
     peak = _mask_scores(scores, problem, options, panel.query, first, count)
@@ -107,9 +110,7 @@ def _attend_to_block(
 
     with cg.when(first > 0):
         _scale_rows(panel.weighted, sizes.value_depth, softmax.decay)
-    multiply.call(
-        (values, 1, sizes.value_depth), scores, (panel.weighted, width, 1), sizes.value_depth, count
-    )
+    multiply.call((values, _KEY_BLOCK, 1), scores, (panel.weighted, width, 1), sizes.value_depth, count)
 
 
 def _mask_scores(
