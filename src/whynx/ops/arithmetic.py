@@ -11,6 +11,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import BadValue
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.elementwise import Binary, RealFunction, Unary, define, define_binary
 from whynx.ops.numerics import divide_toward_zero, erf, largest_finite, widened
 from whynx.ops.origins import elementwise
@@ -121,6 +122,9 @@ class Mod(Binary):
         return sign * (sign * a % (sign * b))
 
 
+Difference("Pow", "of integers beyond 2⁵³", "gives the exact power", "rounds it to a double", False)
+
+
 @operator("Pow")
 class Pow(Binary):
     """The result has the base's type, whatever the exponent's."""
@@ -187,7 +191,7 @@ class Clip(Operator):
     def run(self, x: Array, *limits: Array | None) -> Array:
         result = x
         for bound, limit in zip((np.maximum, np.minimum), self.limits(x, *limits)):
-            if limit is not None:
+            if limit is not None and limit == limit:  # the spec's body compares, so a NaN limit is none
                 result = bound(result, np.asarray(limit, x.dtype).reshape(()))
         return result
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.diagnostics.faults import BadAttribute, BadValue
+from whynx.ops.differences import Difference
 from whynx.ops.elementwise import Unary
 from whynx.ops.numerics import largest_finite, widened
 from whynx.ops.registry import operator
@@ -39,6 +40,8 @@ from whynx.shapes import (
 )
 
 E8M0 = dtype_of(ir.DataType.FLOAT8E8M0)
+
+Difference("Cast", 'of text such as "1e3" to an integer', "reads the exponent", "stops at the e", False)
 
 
 def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: str = "up") -> Array:
@@ -86,7 +89,7 @@ def _spell(number: float) -> str:
 def _parse(texts: Array, to: DType) -> Array:
     def number(text: str) -> float | None:
         try:
-            if not is_integer(to):
+            if is_float(to):
                 return float(text)
             return (int(text) if text.strip().lstrip("+-").isdigit() else int(float(text))) % 2**64
         except (ValueError, OverflowError):
@@ -96,7 +99,7 @@ def _parse(texts: Array, to: DType) -> Array:
     unread = np.asarray(numbers == None)  # noqa: E711
     if unread.any():
         raise BadValue(texts, unread, "text that spells a number")
-    return numbers.astype(np.uint64 if is_integer(to) else FLOAT64)
+    return numbers.astype(FLOAT64 if is_float(to) else np.uint64)
 
 
 def _convert_dim(dim: Dim, to: DType) -> Dim:

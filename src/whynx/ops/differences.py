@@ -24,6 +24,7 @@ class Difference:
     when: str
     spec: str
     onnxruntime: str
+    shows_at_load: bool = True  # or only the values in a run decide it, and no warning is given
 
     def __post_init__(self) -> None:
         KNOWN_DIFFERENCES.append(self)

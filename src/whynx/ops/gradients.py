@@ -38,6 +38,8 @@ _SLOPES: dict[str, Callable[..., Sequence[Any]]] = {
 
 
 class _Located(Protocol):
+    """A context that knows the node as the user wrote it."""
+
     @property
     def node(self) -> ir.Node: ...
 

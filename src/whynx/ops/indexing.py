@@ -108,6 +108,9 @@ class GatherElements(Operator):
         return position
 
 
+Difference("GatherND", "with unequal batch axes", "makes it an error", "may return a result", False)
+
+
 @operator("GatherND")
 class GatherND(Operator):
     batch_dims: int = 0

@@ -93,7 +93,7 @@ class Multinomial(Random):
 
 @operator("Dropout")
 class Dropout(Operator):
-    """Drops elements only when `training_mode` is true. Otherwise the mask keeps all."""
+    """Drops elements only when `training_mode` is true."""
 
     seed: float | None
     origin = elementwise
@@ -113,7 +113,10 @@ class Dropout(Operator):
         self, data: Array, ratio: Array | None = None, training: Array | None = None, *, context: Context
     ) -> tuple[Array, ...]:
         if training is None or not training.item():
-            return (data, np.ones(data.shape, self.types(data)[1])) if self.output_count > 1 else (data,)
+            if self.output_count == 1:
+                return (data,)
+            # Before opset 12 the spec leaves the mask open, and onnxruntime clears it.
+            return data, np.full(data.shape, self.version >= 12, self.types(data)[1])
         share = 0.5 if ratio is None else float(ratio.item())
         if not 0 <= share < 1:
             raise BadValue(ratio, None, "a ratio of at least 0 and below 1")

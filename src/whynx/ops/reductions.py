@@ -12,6 +12,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.elementwise import define
 from whynx.ops.numerics import as_real, divide_toward_zero, extremes, log_softmax, softmax, widened
 from whynx.ops.origins import reduces
@@ -33,6 +34,7 @@ from whynx.shapes import (
     Shaped,
     Undecidable,
     dims_array,
+    integers,
     is_float,
     maximum,
     minimum,
@@ -54,6 +56,8 @@ class Reduction(Operator):
     fold_dims: ClassVar[Callable[[Dim, Dim], Dim] | None] = None
 
     def reduced_axes(self, data: Shaped, axes: Shaped | None = None) -> Axes:
+        if not data.ndim and (axes is None or set(integers(axes)) <= {0, -1}):
+            return ()  # torch and onnxruntime let a scalar pass for a vector
         named = require_axes((self.axes or ()) if axes is None else axes, data, repeats=True)
         return named if named or self.noop_with_empty_axes else tuple(range(data.ndim))
 
@@ -103,6 +107,15 @@ def _log_sum_exp(x: Array, axes: Axes, keep: bool) -> Any:
     return result if keep else result.squeeze(axes)
 
 
+Difference("ReduceMax, ReduceMin", "of NaN among numbers", "gives NaN, as numpy does", "may skip it", False)
+Difference(
+    "ReduceSum, ReduceProd",
+    "of integers beyond 2⁵³",
+    "gives the exact result",
+    "rounds it to a double",
+    False,
+)
+
 define("ReduceSum", Reduction, fold=_sum, fold_dims=add)
 define("ReduceProd", Reduction, fold=lambda x, axes, keep: x.prod(axes, keepdims=keep), fold_dims=mul)
 define("ReduceMax", Reduction, fold=_max, fold_dims=maximum)
@@ -115,12 +128,20 @@ define("ReduceLogSum", Reduction, fold=lambda x, *along: np.log(_sum(as_real(x),
 define("ReduceLogSumExp", Reduction, fold=_log_sum_exp)
 
 
+def _find_extreme(x: Array, axis: int, largest: bool = True, last: bool = False) -> Array:
+    """Keeps the axis. The spec is silent on NaN: as in onnxruntime, it counts only where it comes first."""
+    best = (np.fmax if largest else np.fmin).reduce(x, axis, keepdims=True)
+    hits = x == best
+    found = np.argmax(np.flip(hits, axis) if last else hits, axis, keepdims=True)
+    return np.where(np.isnan(x.take([0], axis)), 0, x.shape[axis] - 1 - found if last else found)
+
+
 class ArgExtreme(Operator):
     axis: int
     keepdims: int
     select_last_index: int = 0
     origin = reduces
-    find: ClassVar[Callable[..., Any]]
+    largest: ClassVar[bool]
 
     def reduced_axes(self, data: Shaped) -> Axes:
         return (require_axis(self.axis, of=data),)
@@ -131,13 +152,18 @@ class ArgExtreme(Operator):
         return _reduced_shape(data.shape, axes, self.keepdims)
 
     def run(self, data: Array) -> Array:
-        searched = np.flip(data, self.axis) if self.select_last_index else data
-        found = type(self).find(widened(searched), self.axis, keepdims=bool(self.keepdims))
-        return np.asarray(data.shape[self.axis] - 1 - found if self.select_last_index else found, INT64)
+        found = _find_extreme(widened(data), self.axis, self.largest, bool(self.select_last_index))
+        return np.asarray(found if self.keepdims else found.squeeze(self.axis), INT64)
 
 
-define("ArgMax", ArgExtreme, find=np.argmax)
-define("ArgMin", ArgExtreme, find=np.argmin)
+@operator("ArgMax")
+class ArgMax(ArgExtreme):
+    largest = True
+
+
+@operator("ArgMin")
+class ArgMin(ArgExtreme):
+    largest = False
 
 
 class Normalises(Operator):
@@ -163,7 +189,7 @@ class Normalises(Operator):
 
 def _hardmax(x: Array, axes: Axes) -> Any:
     rows = x.reshape(math.prod(x.shape[: axes[0]]), -1, math.prod(x.shape[axes[-1] + 1 :]))
-    return (np.arange(rows.shape[1])[:, None] == rows.argmax(1, keepdims=True)).reshape(x.shape)
+    return (np.arange(rows.shape[1])[:, None] == _find_extreme(rows, 1)).reshape(x.shape)
 
 
 define("Softmax", Normalises, formula=softmax)

@@ -16,6 +16,7 @@ from whynx.diagnostics.faults import (
     SizeMismatch,
 )
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.origins import moves
 from whynx.ops.registry import operator
 from whynx.ops.require import (
@@ -34,6 +35,7 @@ from whynx.shapes import (
     Array,
     Dim,
     Expr,
+    Info,
     Shape,
     Shaped,
     Undecidable,
@@ -56,6 +58,11 @@ class Relabels(Operator):
 
     def run(self, data: Array, *operands: Array | None) -> Array:
         return data.reshape(self.shape(data, *operands))  # type: ignore[arg-type]
+
+
+Difference(
+    "Reshape", "with allowzero, to a shape with both 0 and -1", "makes it an error", "guesses the -1", False
+)
 
 
 @operator("Reshape")
@@ -127,6 +134,11 @@ def _is_one(size: Dim) -> bool:
     return example == 1
 
 
+NO_AXES = Difference(
+    "Squeeze", "with an empty list of axes", "removes no axis", "removes every axis of size 1"
+)
+
+
 @operator("Squeeze")
 class Squeeze(Relabels):
     axes: tuple[int, ...] | None
@@ -144,6 +156,9 @@ class Squeeze(Relabels):
             if not assume_equal(data.shape[axis], 1):
                 raise SizeMismatch(Axis(data, axis), "equal", 1)
         return tuple([size for axis, size in enumerate(data.shape) if axis not in dropped])
+
+    def difference(self, data: Info, axes: Info | None = None) -> Difference | None:
+        return NO_AXES if self.axes == () or (axes is not None and axes.shape == (0,)) else None
 
 
 @operator("Unsqueeze")

@@ -92,6 +92,9 @@ class NonZero(Operator):
         return None if x.ndim else NONZERO_OF_SCALAR
 
 
+Difference("Compress", "with a true beyond the axis", "makes it an error, as numpy does", "ignores it", False)
+
+
 @operator("Compress")
 class Compress(Operator):
     axis: int | None
@@ -110,6 +113,9 @@ class Compress(Operator):
             )
             raise SizeMismatch(reach, "at most", room)
         return data.take(chosen, self.axis)
+
+
+Difference("Unique", "of NaN among numbers", "keeps every distinct number", "may lose some", False)
 
 
 @operator("Unique")

@@ -10,6 +10,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAxis, BadValue, Derived, Entry, Setting, Size, size_of
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.joining import with_size
 from whynx.ops.numerics import widened
 from whynx.ops.registry import operator
@@ -25,7 +26,7 @@ from whynx.ops.require import (
     single_entry,
     unknown_shape,
 )
-from whynx.shapes import Array, Dim, DType, Shape, Shaped
+from whynx.shapes import Array, Dim, DType, Info, Shape, Shaped
 
 
 def _require_parts(signal: Shaped, exactly: int | None = None) -> None:
@@ -41,6 +42,14 @@ def _as_numbers(signal: Array) -> Array:
 
 def _as_parts(numbers: Array, dtype: DType) -> Array:
     return np.ascontiguousarray(numbers)[..., None].view(numbers.real.dtype).astype(dtype)
+
+
+SPARE_BINS = Difference(
+    "DFT",
+    "from a one-sided spectrum with more bins than dft_length has",
+    "leaves the spare bins out",
+    "adds them in",
+)
 
 
 @operator("DFT")
@@ -77,6 +86,12 @@ class DFT(Operator):
         along, size = self._plan(signal, length, axis)
         transforms: Any = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
         return _as_parts(transforms[bool(self.inverse)](_as_numbers(signal), size, along), signal.dtype)
+
+    def difference(
+        self, signal: Info, length: Info | None = None, axis: Info | None = None
+    ) -> Difference | None:
+        along, size = self._plan(signal, length, axis)
+        return SPARE_BINS if self.onesided and self.inverse and signal.shape[along] > size // 2 + 1 else None
 
 
 @operator("STFT")

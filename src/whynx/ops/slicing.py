@@ -10,6 +10,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Count, Derived, Entry, Setting, Size
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.origins import Contribution, Moves, moves
 from whynx.ops.registry import operator
 from whynx.ops.require import (
@@ -29,6 +30,7 @@ from whynx.shapes import (
     Array,
     Dim,
     Expr,
+    Info,
     Shape,
     Shaped,
     assume_at_least,
@@ -66,6 +68,14 @@ def _window(size: Dim, start: Dim, end: Dim, step: Dim) -> Window:
         return Window(first, stride, ceil_div(maximum(last - first, 0), stride))
     first, last = _position(start, size, 0, size - 1), _position(end, size, -1, size - 1)
     return Window(maximum(first, 0), -stride, ceil_div(maximum(first - last, 0), stride))
+
+
+BACKWARD_TO_THE_END = Difference(
+    "Slice",
+    "with a negative step and an end of INT_MAX",
+    "clamps the end to the last element and takes nothing",
+    "goes back to the first element",
+)
 
 
 @operator("Slice")
@@ -123,6 +133,14 @@ class Slice(Operator):
             cuts[axis] = slice(0 if start < -data.shape[axis] else start, end, step)
         return data[(*cuts, ...)]
 
+    def difference(self, data: Info, *operands: Info | None) -> Difference | None:
+        if len(operands) < 4 or (ends := operands[1]) is None or (steps := operands[3]) is None:
+            return None
+        met = any(
+            end in (2**31 - 1, 2**63 - 1) and step < 0 for end, step in zip(integers(ends), integers(steps))
+        )
+        return BACKWARD_TO_THE_END if met else None
+
 
 def pad_with(data: Array, widths: Sequence[tuple[Any, Any]], fill: Any) -> Array:
     """A negative width crops."""
@@ -150,6 +168,9 @@ class _PadOrigin(Moves):
         unfilled = copy.copy(operator)
         unfilled.value = None  # or the attribute would pass for an element's id
         return super().trace(unfilled, *arguments)
+
+
+Difference("Pad", "that reflects more than the axis holds", "reflects again, as numpy does", "refuses", False)
 
 
 @operator("Pad")

@@ -9,6 +9,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.elementwise import Unary
 from whynx.ops.origins import elementwise
 from whynx.ops.patterns import compile_pattern
@@ -58,6 +59,11 @@ class RegexFullMatch(Unary):
 
     def run(self, texts: Array) -> Array:
         return map_texts(lambda text: self._compiled.fullmatch(text) is not None, texts, BOOL)
+
+
+Difference(
+    "StringSplit", "with no delimiter", "splits at tabs and line ends too", "splits only at spaces", False
+)
 
 
 @operator("StringSplit")
