@@ -161,8 +161,25 @@ def chain_expression(
             content = infos[number].content  # a known exponent turns the power into products
             if infos[number].is_constant and content is not None and content.size == 1:
                 operands[1] = literal(content.item(), parts[number].scalar)
+        if operator.signature.op_type == "Clip":  # known limits need no test for NaN
+            operands[1:] = [
+                _usual_limit(part, infos[number])
+                if part and number is not None and number < len(infos)
+                else part
+                for part, number in zip(operands[1:], numbers[1:])
+            ]
         parts.append(FORMULAS[operator.signature.op_type](operator, scalar_of(dtype), *operands))
     return parts[-1]
+
+
+def _usual_limit(limit: Expression, info: Info) -> Expression:
+    """A literal for the limits of ReLU6 and its kin. Others vary from node to node, and stay operands."""
+    content = info.content if info.is_constant and info.size == 1 else None
+    return (
+        literal(content.item(), limit.scalar)
+        if content is not None and content.item() in (-1, 0, 1, 6)
+        else limit
+    )
 
 
 def has_formula(graph: TypedGraph, node: ir.Node) -> bool:

@@ -12,6 +12,7 @@ from whynx.engine.copies import copy_into
 from whynx.engine.sites import Site
 from whynx.engine.tensors import Tensor
 from whynx.engine.values import Unsupported
+from whynx.kernels.convolution.channelwise import Line
 from whynx.kernels.convolution.windows import AXES, MOST_TAPS
 from whynx.ops.windows import Window
 from whynx.shapes import FLOAT32, Array, Dim, product
@@ -69,6 +70,17 @@ def on_all_axes(items: Sequence[Any], missing: Any) -> list[Any]:
     """Something for the batch and for each spatial axis, filled up to the axes that kernels take."""
     batch, *spatial = items
     return [batch, *[missing] * (AXES - len(items)), *spatial]
+
+
+def line_of(windows: Sequence[Window]) -> Line | None:
+    """The last axis, if it is common enough to deserve a kernel of its own."""
+    last = windows[-1]
+    overlaps = (
+        last.dilation == 1
+        and last.stride < min(int(last.kernel), 3)
+        and all(int(w.kernel) <= 7 for w in windows)
+    )
+    return Line(int(last.kernel), last.stride) if overlaps else None
 
 
 def row_steps(result: Tensor) -> list[Dim]:

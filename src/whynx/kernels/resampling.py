@@ -120,6 +120,9 @@ def resample(
                 for x in loop(count):
                     around = [*taps, column(x, 1, None)]
                     for i, left in vectors(run):
-                        place.store(
-                            x * run + i, _blend(around, lambda at: source.load(at, count=left), i), count=left
-                        )
+                        at, value = x * run + i, _blend(around, lambda at: source.load(at, count=left), i)
+                        # A masked store is slow. A whole one may spill into the next runs, which come later.
+                        for fits in (
+                            cg.both_ways(at + cg.lanes() <= count * run) if left is not None else [True]
+                        ):
+                            place.store(at, value, count=None if fits else left)

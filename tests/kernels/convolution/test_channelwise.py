@@ -3,16 +3,29 @@ import pytest
 
 from tests.kernels.convolution.scenes import BIAS_RESIDUAL_RELU, Scene, assert_close, random_slides
 from tests.support.kernels import assert_compiles_everywhere, element_strides, guarded, guarded_empty
-from whynx.kernels.convolution.channelwise import fold_windows
+from whynx.kernels.convolution.channelwise import Line, fold_windows
 from whynx.kernels.convolution.staging import count_taps, interleave
 
 
-@pytest.mark.parametrize("fold", ["weighted", "sum", "max"])
-def test_folds_match_numpy_for_any_windows_and_thread_count(every_tiling, fold):
-    rng, kernel = np.random.default_rng(0), fold_windows.specialise(fold=fold, epilogue=BIAS_RESIDUAL_RELU)
-    for _ in range(30):
-        channels = int(rng.integers(1, 80))
-        scene = Scene(rng, random_slides(rng), channels, channels, -np.inf if fold == "max" else 0)
+@pytest.mark.parametrize(
+    ("fold", "line"),
+    [
+        ("weighted", None),
+        ("sum", None),
+        ("max", None),
+        ("weighted", Line(3, 1)),
+        ("weighted", Line(5, 2)),
+        ("max", Line(3, 2)),
+    ],
+)
+def test_folds_match_numpy_for_any_windows_and_thread_count(every_tiling, fold, line):
+    rng = np.random.default_rng(0)
+    kernel = fold_windows.specialise(fold=fold, line=line, epilogue=BIAS_RESIDUAL_RELU)
+    for _ in range(20):
+        channels, slides = int(rng.integers(1, 80)), random_slides(rng)
+        if line:
+            slides[-1] = slides[-1]._replace(dilation=1, **line._asdict())
+        scene = Scene(rng, slides, channels, channels, -np.inf if fold == "max" else 0)
         scene.x.flat[rng.integers(scene.x.size)] = np.nan
         patches = scene.patches()
         weights = guarded(rng.standard_normal(patches.shape[1:], np.float32))
@@ -37,6 +50,7 @@ def test_interleaving_pads_and_cuts_lines(every_tiling):
     rng = np.random.default_rng(2)
     for _ in range(30):
         x = np.moveaxis(guarded(rng.standard_normal(rng.integers(1, [3, 5, 3, 5, 30]), np.float32)), 1, -1)
+        x = guarded(x) if rng.integers(2) else x
         before, width = rng.integers([0, 1], [5, 40])
         out = guarded_empty((*x.shape[:3], width, x.shape[4]))
         interleave.specialise()(x, x.shape, element_strides(x), out, before, width)
@@ -48,7 +62,7 @@ def test_interleaving_pads_and_cuts_lines(every_tiling):
 @pytest.mark.parametrize(
     "specialise",
     [
-        lambda: fold_windows.specialise(fold="weighted"),
+        lambda: fold_windows.specialise(fold="weighted", line=Line(3, 1)),
         lambda: fold_windows.specialise(fold="max"),
         count_taps.specialise,
         interleave.specialise,

@@ -77,6 +77,7 @@ def test_narrow_tiles_and_dear_epilogues_match_numpy(every_tiling):
     [
         (Slide(MOST_TAPS + 70, 70, MOST_TAPS), 3, 1),
         (Slide(900, 900), 70, 1100),
+        (Slide(49, 49, 3, before=1), 40, 200),
         (Slide(5, 0), 3, 2),
         (Slide(0, 4, 2, before=2), 3, 2),
         (Slide(5, 5), 3, 0),

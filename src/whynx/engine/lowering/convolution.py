@@ -97,7 +97,7 @@ def _packed(site: Site, sizes: tuple[int, ...], tile: Tile) -> Tensor:
             builder.weights.packed(
                 [weight],
                 ("filters", sizes, tile),
-                lambda filters: pack_filters(filters.reshape(sizes), tile),
+                lambda filters: pack_filters(filters.reshape(sizes), tile, builder.weights.slabs),
                 lambda packed, _: unpack_filters(packed, sizes[1], sizes[2]).reshape(shape),
             )
         )
@@ -139,7 +139,7 @@ def _depthwise(site: Site, windows: Sequence[Window], flops: Dim) -> Tensor:
         )
     image = source, images.padding(site, channels), images.slides_over(source, windows)
     epilogue, operands, result = _finish(site)
-    kernel = fold_windows.specialise(fold="weighted", epilogue=epilogue)
+    kernel = fold_windows.specialise(fold="weighted", line=images.line_of(windows), epilogue=epilogue)
     site.call(kernel, image, channels, weights, images.whole(result), operands, flops=flops)
     return result
 
@@ -189,7 +189,10 @@ def transposed_convolution(site: Site) -> Tensor:
     picks = [(..., *(slice(each.taps.start, None, each.taps.step) for each in phase)) for phase in phases]
 
     def pack(filters: Array) -> list[Array]:
-        return [pack_filters(filters.reshape(grouped).swapaxes(1, 2)[pick], tile) for pick in picks]
+        return [
+            pack_filters(filters.reshape(grouped).swapaxes(1, 2)[pick], tile, site.builder.weights.slabs)
+            for pick in picks
+        ]
 
     def unpack(parts: list[Array], _: int) -> Array:
         filters = np.empty(grouped, np.float32)

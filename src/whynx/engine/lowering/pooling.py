@@ -48,7 +48,9 @@ def pool(site: Site) -> Tensor:
     outside = images.padding(site, channels, float("-inf") if is_max else 0.0)
     epilogue, operands = take_epilogue(site, own, divisors, order=order)
     result = site.new_result(order=order)
-    kernel = fold_windows.specialise(fold="max" if is_max else "sum", epilogue=epilogue)
+    kernel = fold_windows.specialise(
+        fold="max" if is_max else "sum", line=images.line_of(windows), epilogue=epilogue
+    )
     image = source, outside, images.slides_over(source, windows)
     site.call(kernel, image, channels, None, images.whole(result), operands, flops=result.size * taps)
     return result

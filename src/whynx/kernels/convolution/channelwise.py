@@ -5,10 +5,11 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
 from whynx import codegen as cg
-from whynx.codegen import Floats, Int, Value, kernel, loop
+from whynx.codegen import Floats, Int, Pointer, Registers, Value, kernel, loop
 from whynx.kernels.convolution.products import store_finished
 from whynx.kernels.convolution.windows import (
     Image,
@@ -22,8 +23,20 @@ from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 
 Fold: TypeAlias = Literal["weighted", "sum", "max"]
 
-_ROWS, _VECTORS = 4, 2
+_VECTORS = 2
+_PATCH = 4
 _MOST_WINDOWS = 160
+
+
+class Line(NamedTuple):
+    """The taps and stride of an undilated last axis. Known when compiling, they let windows share loads."""
+
+    taps: int
+    stride: int
+
+    @property
+    def span(self) -> int:
+        return (_PATCH - 1) * self.stride + self.taps
 
 
 @kernel
@@ -35,55 +48,79 @@ def fold_windows(
     operands: EpilogueOperands,
     *,
     fold: Fold,
+    line: Line | None = None,
     epilogue: Epilogue = PLAIN,
 ) -> None:
     """result[window, c] = epilogue(fold of each tap's pixel[c]). Only "weighted" reads `weights[tap, c]`.
 
-    The result shares no memory with an operand.
+    Windows are taken in patches of four. The result shares no memory with an operand.
     """
     cg.return_if(image.windows == 0)
-    taps, lanes = image.taps, cg.lanes()
-    cycles = image.windows * (taps + 2) * cg.ceil_div(channels, lanes)
-    share = cg.ceil_div(image.windows, 4 * cg.useful_threads(cycles) - 3)
-    size = even_share(
-        image.windows, cg.smaller(cg.smaller(share, _MOST_WINDOWS), most_windows(taps) - _ROWS), _ROWS
+    lanes, walked, step = cg.lanes(), image, _PATCH
+    if line:
+        *outer, last = image.axes
+        patches = last._replace(
+            windows=cg.ceil_div(last.windows, _PATCH),
+            taps=cg.as_value(line.span),
+            stride=last.stride * _PATCH,
+        )
+        walked, step = image._replace(axes=(outer[0], outer[1], outer[2], patches)), 1
+    lines = image.taps // (line.taps if line else 1)
+    cycles = image.windows * (image.taps + 2) * cg.ceil_div(channels, lanes)
+    share = cg.smaller(
+        cg.ceil_div(walked.windows, 4 * cg.useful_threads(cycles) - 3), _MOST_WINDOWS * step // _PATCH
     )
-    for task in cg.parallel(cg.ceil_div(image.windows, size), cycles=cycles):
-        count = cg.smaller(image.windows - task * size, size)
-        sources = locate_taps(image, task * size, count)
-        rows = locate_rows(result, image, task * size, count)
+    size = even_share(walked.windows, cg.smaller(share, most_windows(walked.taps) - step), step)
+    for task in cg.parallel(cg.ceil_div(walked.windows, size), cycles=cycles):
+        count = cg.smaller(walked.windows - task * size, size)
+        sources = locate_taps(walked, task * size, count)
+        places = locate_rows(result, image, task * size, count, (1, 1, 1, _PATCH // step))
+        for at in loop(0, count, step):
+            rows = [places.at(i, at) if line else places.at(0, at + i) for i in range(_PATCH)]
+            whole = channels & -(_VECTORS * lanes)
+            for first, stop, vectors in ((0, whole, _VECTORS), (whole, channels, 1)):
+                for channel in loop(first, stop, vectors * lanes):
+                    left = None if vectors == _VECTORS else channels - channel
+                    start = cg.splat(float("-inf") if fold == "max" else 0.0)
+                    totals = cg.Registers(_PATCH, vectors, lambda i, j: start)
+                    for number in loop(lines):
+                        if line:
+                            pixels = [
+                                sources.pixel(number * line.span + i, at) + channel for i in range(line.span)
+                            ]
+                        else:
+                            pixels = [sources.pixel(number, at + i) + channel for i in range(_PATCH)]
+                        taps = (line or Line(1, 1)).taps
+                        factors = [
+                            weights + ((number * taps + tap) * channels + channel) for tap in range(taps)
+                        ]
+                        _fold_line(totals, pixels, factors, line.stride if line else 1, fold, vectors, left)
+                    for i, row in enumerate(rows):
+                        with cg.when(row >= 0):
+                            for j in range(vectors):
+                                store_finished(
+                                    totals[i, j], result, row, channel + j * lanes, operands, epilogue, left
+                                )
 
-        def fold_tile(window: Value, channel: Value, vectors: int, left: Value | None) -> None:
-            start = cg.splat(float("-inf") if fold == "max" else 0.0)
-            totals = cg.Registers(_ROWS, vectors, lambda i, j: start)
-            for tap in loop(taps):
+
+def _fold_line(
+    totals: Registers,
+    pixels: Sequence[Pointer],
+    weights: Sequence[Pointer],
+    stride: int,
+    fold: Fold,
+    vectors: int,
+    count: Value | None,
+) -> None:
+    """Tap k of window i is pixel `i * stride + k`."""
+    for j in range(vectors):
+        factors = [each.load(j * cg.lanes(), count=count) for each in weights if fold == "weighted"]
+        for position, pixel in enumerate(pixels):
+            value = pixel.load(j * cg.lanes(), count=count)
+            for i in range(_PATCH):
+                if not 0 <= (tap := position - i * stride) < len(weights):
+                    continue
                 if fold == "weighted":
-                    factors = [
-                        (weights + (tap * channels + channel)).load(j * lanes, count=left)
-                        for j in range(vectors)
-                    ]
-                for i, j in totals:
-                    value = (sources.skipping(window).pixel(tap, i) + channel).load(j * lanes, count=left)
-                    if fold == "weighted":
-                        totals[i, j] = cg.fma(value, factors[j], totals[i, j])
-                    else:
-                        totals[i, j] = (
-                            cg.maximum(totals[i, j], value) if fold == "max" else totals[i, j] + value
-                        )
-            for i, j in totals:
-                store_finished(
-                    totals[i, j],
-                    result,
-                    rows.at(0, window + i),
-                    channel + j * lanes,
-                    operands,
-                    epilogue,
-                    left,
-                )
-
-        whole = channels & -(_VECTORS * lanes)
-        for window in loop(0, count, _ROWS):
-            for channel in loop(0, whole, _VECTORS * lanes):
-                fold_tile(window, channel, _VECTORS, None)
-            for channel in loop(whole, channels, lanes):
-                fold_tile(window, channel, 1, channels - channel)
+                    totals[i, j] = cg.fma(value, factors[tap], totals[i, j])
+                else:
+                    totals[i, j] = cg.maximum(totals[i, j], value) if fold == "max" else totals[i, j] + value

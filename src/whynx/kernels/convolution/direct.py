@@ -32,6 +32,7 @@ _WEIGHT_FLOATS = 24 << 10
 _PIXEL_FLOATS = 52 << 10
 _FEWEST_WINDOWS, _MOST_WINDOWS = 54, 384
 _TASKS_PER_THREAD = 4
+_LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
 _CHEAP_EPILOGUE = 14  # a dearer one is compiled for one row of a tile, not for all
 
 
@@ -107,7 +108,7 @@ def convolve(
                 for row in places:
                     prefetch_row(result, row, column, operands, epilogue, width)
                 factors = filters._replace(data=weights + panel * panel_floats)
-                fast = (height == tile.rows) & (columns >= width)
+                fast = (height == tile.rows) & (columns >= width) & (taps * filters.inputs <= _LONGEST_SUM)
                 for in_registers in (
                     cg.both_ways(fast) if epilogue.expression.cycles <= _CHEAP_EPILOGUE else [False]
                 ):
@@ -153,10 +154,31 @@ def _multiply(
     *,
     tile: Tile,
 ) -> None:
-    ahead = cg.Variable(upcoming)
-    for full in cg.both_ways(height == tile.rows):
-        sums = _sum_tile(
-            pixels, panel, taps, tile if full else tile._replace(rows=tile.rows - 1), ahead, pace
-        )
+    ahead, inputs = cg.Variable(upcoming), panel.inputs
+    run = cg.select(taps * inputs <= _LONGEST_SUM, _LONGEST_SUM + 1, _RUN)
+    for at in range(0, tile.rows * tile.width, cg.lanes()):
+        out.store(at, cg.zeros())
+
+    def flush(sums: Registers) -> None:
         for i, j in sums:
-            out.store(i * tile.width + j * cg.lanes(), sums[i, j])
+            at = i * tile.width + j * cg.lanes()
+            out.store(at, out.load(at) + sums[i, j])
+            sums[i, j] = cg.zeros()
+
+    for full in cg.both_ways(height == tile.rows):
+        rows = tile.rows if full else tile.rows - 1
+        sums, summed = cg.zeroed_registers(rows, tile.vectors), cg.Variable(0)
+        for tap in loop(taps):
+            for k in loop(0, inputs, run):
+                with cg.when(summed.value >= run):
+                    flush(sums)
+                    summed.value = 0
+                steps, weights = (
+                    cg.smaller(inputs - k, run),
+                    panel.data + (tap * panel.tap_rows + k) * tile.width,
+                )
+                accumulate(
+                    sums, [pixels.pixel(tap, i) + k for i in range(rows)], weights, steps, tile, ahead, pace
+                )
+                summed.value += steps
+        flush(sums)

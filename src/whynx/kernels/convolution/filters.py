@@ -61,15 +61,17 @@ def packed_shape(shape: tuple[int, ...], tile: Tile) -> tuple[int, ...]:
     return groups, -(-outputs // tile.width), *window, inputs + gap, tile.width
 
 
-def pack_filters(filters: NDArray[np.float32], tile: Tile, threads: int = 1) -> NDArray[np.float32]:
+def pack_filters(
+    filters: NDArray[np.float32], tile: Tile, slabs: cg.Slabs | None = None
+) -> NDArray[np.float32]:
     """[groups, outputs, inputs, *taps], with any strides, as [groups, panels, *taps, tap_rows, width]."""
     shape = packed_shape(filters.shape, tile)
-    packed = cg.aligned_empty(4 * int(np.prod(shape))).view(np.float32).reshape(shape)
+    packed = (
+        (slabs.empty if slabs else cg.aligned_empty)(4 * int(np.prod(shape))).view(np.float32).reshape(shape)
+    )
     source = np.require(filters, requirements="A")[(..., *(None,) * (6 - filters.ndim))]
     strides = [stride // 4 for stride in source.strides]
-    pack_filters_into.specialise(width=tile.width)(
-        source, source.shape, strides, packed, shape[-2], threads=threads
-    )
+    pack_filters_into.specialise(width=tile.width)(source, source.shape, strides, packed, shape[-2])
     return packed
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, kernel, loop
 from whynx.kernels.convolution.windows import Axes
-from whynx.kernels.walking import offset, product, unravel
+from whynx.kernels.walking import offset, product, unravel, vectors
 
 _Five = tuple[Int, Int, Int, Int, Int]
 
@@ -17,17 +17,23 @@ def interleave(source: Floats, shape: _Five, strides: _Five, out: Floats, before
     Each line starts with `before` pixels of zeros, and is cut off or filled with zeros at its end.
     """
     *outer, length, channels = shape
-    lines, lanes = product(outer), cg.lanes()
+    lines = product(outer)
     start = cg.smaller(before, width)
     kept = cg.smaller(length, width - start)
     for first, stop in cg.parallel_ranges(lines, cycles=lines * width * channels):
         for number in loop(first, stop):
             line, place = source + offset(unravel(number, outer), strides), out + number * width * channels
-            for i in loop(0, width * channels, lanes):
-                place.store(i, cg.zeros(), count=width * channels - i)
-            for channel in loop(channels):
-                for x in loop(kept, unroll=4):
-                    place[(start + x) * channels + channel] = line[x * strides[3] + channel * strides[4]]
+            for border, pixels in ((place, start), (place + (start + kept) * channels, width - start - kept)):
+                for i in loop(pixels * channels):
+                    border[i] = 0
+            inside = place + start * channels
+            with cg.when((strides[3] == channels) & ((strides[4] == 1) | (channels == 1))):
+                for i, count in vectors(kept * channels):
+                    inside.store(i, line.load(i, count=count), count=count)
+            with cg.otherwise():
+                for channel in loop(channels):
+                    for x in loop(kept, unroll=4):
+                        inside[x * channels + channel] = line[x * strides[3] + channel * strides[4]]
 
 
 @kernel
