@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, OutOfRange
+from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Derived, OutOfRange, size_of
 from whynx.ops.base import Context, Describer, Operator
 from whynx.ops.heads import (
     after_past,
@@ -33,7 +33,7 @@ from whynx.ops.require import (
     require_rank,
     require_shape,
 )
-from whynx.shapes import FLOAT32, FLOAT64, Array, DType, Info, Shape, Shaped, dtype_of
+from whynx.shapes import FLOAT32, FLOAT64, Array, DType, Info, Shape, Shaped, dtype_of, maximum
 
 
 def _rounded(x: Array, dtype: DType) -> Array:
@@ -77,8 +77,8 @@ class Attention(Operator):
         if mask is not None:
             require_rank(mask, 1, 4)
             require_broadcast_to(mask, *query[:3], Axis(mask, mask.ndim - 1))
-            if mask.shape[-1] != 1:
-                require_at_most(Axis(mask, mask.ndim - 1), key.tokens)
+            width = Derived("the number of keys", maximum(size_of(key.tokens), 1), (key.tokens,))
+            require_at_most(Axis(mask, mask.ndim - 1), width)
         if lengths is not None:
             if past_key is not None:
                 raise BadValue(lengths, None, "either past keys or the lengths of a cache, and not both")

@@ -36,9 +36,8 @@ def convolve(x: Array, w: Array, windows: Sequence[Window], group: int) -> Array
         for n, g, r in np.ndindex(-(-batch // batch_step), -(-group // group_step), -(-rows // row_step)):
             images = slice(n * batch_step, (n + 1) * batch_step)
             groups = slice(g * group_step, (g + 1) * group_step)
-            part = view[
-                (images, groups, ..., slice(r * row_step, (r + 1) * row_step), *[WHOLE] * len(others))
-            ]
+            band: Region = (slice(r * row_step, (r + 1) * row_step), *[WHOLE] * len(others))
+            part = view[images, groups][(..., *band)]
             columns = np.ascontiguousarray(part).reshape(*part.shape[:2], depth, -1)
             place = result[images, groups, :, r * row_step * row : (r + 1) * row_step * row]
             np.matmul(weights[groups], columns, out=place)

@@ -15,13 +15,13 @@ from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, convolve, per_channel
 from whynx.ops.matrices import multiply, product_shape
 from whynx.ops.numerics import widened
-from whynx.ops.operands import filled
+from whynx.ops.operands import filled, require_one_of
 from whynx.ops.quantization import centred, encode
 from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
-from whynx.ops.require import axes_of, require_broadcast_to, require_equal, require_rank
+from whynx.ops.require import axes_of, require_broadcast_to, require_rank, require_single
 from whynx.ops.windows import Window
-from whynx.shapes import Array, Shape, Shaped, is_integer
+from whynx.shapes import FLOAT32, FLOAT64, Array, Shape, Shaped, is_integer
 
 EXACT_IN_FLOAT32 = 1 << 24
 
@@ -70,16 +70,16 @@ def require_parameters(matrix: Shaped, axis: int, *parameters: Shaped | None) ->
         if parameter is not None and Count(parameter).size != 1:
             require_rank(matrix, 2, None)
             if parameter.ndim == 1:
-                require_equal(Axis(parameter, 0), Axis(matrix, matrix.ndim + axis))
+                require_one_of(Axis(parameter, 0), Axis(matrix, matrix.ndim + axis), 1)
             else:
                 *batch, rows, columns = axes_of(matrix)
                 require_broadcast_to(parameter, *batch, *((rows, 1) if axis == -2 else (1, columns)))
 
 
-def require_single(*parameters: Shaped | None) -> None:
+def require_scalars(*parameters: Shaped | None) -> None:
     for parameter in parameters:
         if parameter is not None:
-            require_equal(Count(parameter), 1)
+            require_single(parameter)
 
 
 def row_and_column(position: Position, a: Array, b: Array) -> tuple[Region, Region]:
@@ -122,7 +122,7 @@ class QLinearMatMul(Operator):
         shape = product_shape(a, b)
         require_parameters(a, -2, a_scale, a_zero)
         require_parameters(b, -1, b_scale, b_zero)
-        require_single(scale, zero)
+        require_scalars(scale, zero)
         return shape
 
     def run(self, *operands: Array) -> Array:
@@ -140,12 +140,12 @@ class QLinearMatMul(Operator):
 class IntegerConvolution(Conv):
     def require_per_filter(self, w: Shaped, *parameters: Shaped | None) -> None:
         for parameter in parameters:
-            if parameter is not None and Count(parameter).size != 1:
-                require_equal(Count(parameter), Axis(w, 0))
+            if parameter is not None:
+                require_one_of(Count(parameter), Axis(w, 0), 1)
 
     def sums(self, x: Array, w: Array, x_zero: Array | None, w_zero: Array | None) -> Array:
         largest = math.prod(w.shape[1:]) * _reach(x, x_zero) * _reach(w, w_zero)
-        exact = np.float32 if largest <= EXACT_IN_FLOAT32 else np.float64
+        exact = FLOAT32 if largest <= EXACT_IN_FLOAT32 else FLOAT64
         image = centred(x, None if x_zero is None else x_zero.reshape(()), exact)
         filters = centred(w, None if w_zero is None else per_channel(w_zero, w.ndim + 1), exact)
         sums = convolve(image, filters, self.slide(x, axes_of(w)[2:]), self.group)
@@ -157,7 +157,7 @@ class ConvInteger(IntegerConvolution):
     def shape(self, *operands: Any) -> Shape:
         x, w, x_zero, w_zero = filled(operands, 4)
         shape = self.filtered_shape(x, w)
-        require_single(x_zero)
+        require_scalars(x_zero)
         self.require_per_filter(w, w_zero)
         return shape
 
@@ -176,7 +176,7 @@ class QLinearConv(IntegerConvolution):
     def shape(self, *operands: Any) -> Shape:
         x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = filled(operands, 9)
         shape = self.filtered_shape(x, w, bias)
-        require_single(x_scale, x_zero, scale, zero)
+        require_scalars(x_scale, x_zero, scale, zero)
         self.require_per_filter(w, w_scale, w_zero)
         return shape
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, OutOfRange
 from whynx.ops.base import Operator
-from whynx.ops.numerics import widened
+from whynx.ops.numerics import log_softmax, widened
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, require_choice, require_rank, require_shape
 from whynx.shapes import Array, Shape, Shaped
@@ -50,11 +50,7 @@ class NegativeLogLikelihoodLoss(Loss):
 @operator("SoftmaxCrossEntropyLoss", since=12)
 class SoftmaxCrossEntropyLoss(Loss):
     def run(self, scores: Array, labels: Array, weights: Array | None = None) -> tuple[Array, ...]:
-        wide = widened(scores)
-        logs = wide - wide.max(1, keepdims=True, initial=-np.inf)
-        tops = logs == 0  # their 1 stays out of the sum, where it would swallow a small loss
-        others = np.where(tops, 0, np.exp(logs)).sum(1, keepdims=True)
-        logs -= np.log1p(others + (tops.sum(1, logs.dtype, keepdims=True) - 1))
+        logs = log_softmax(widened(scores), 1)
         return (self.loss(scores, logs, labels, weights), logs.astype(scores.dtype, copy=False))[
             : self.output_count
         ]

@@ -1,4 +1,4 @@
-"""Other views of a node's operands: with the absent ones filled in, or with axes in another order."""
+"""Operands that come in several forms: absent, of one of a few sizes, or with axes in another order."""
 
 from __future__ import annotations
 
@@ -7,13 +7,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from whynx.diagnostics.faults import Axis, Derived, Fault
-from whynx.shapes import DType, Shape, Shaped
+from whynx.diagnostics.faults import Axis, Derived, Fault, Size, SizeMismatch, size_of
+from whynx.shapes import Dim, DType, Shape, Shaped, assume_equal, select_equal
 
 
 def filled(operands: Sequence[Any], count: int) -> list[Any]:
     """The first `count` operands, with None for those that the node leaves out."""
     return [*operands, *[None] * count][:count]
+
+
+def require_one_of(size: Size, *choices: Size) -> None:
+    """A fault names the first choice, which should be the usual one."""
+    miss: Dim = 1
+    for choice in choices:
+        miss = select_equal(size_of(size), size_of(choice), 0, miss)
+    if not assume_equal(miss, 0):
+        raise SizeMismatch(size, "equal", choices[0])
 
 
 @dataclass(frozen=True)

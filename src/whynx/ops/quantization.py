@@ -10,11 +10,12 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
-from whynx.ops.numerics import widened
+from whynx.ops.numerics import largest_finite, widened
+from whynx.ops.operands import require_one_of
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import axes_of, require_axis, require_equal, require_rank, require_shape
-from whynx.shapes import Array, DType, Shape, Shaped, ceil_div, dtype_of, is_integer, onnx_type
+from whynx.shapes import FLOAT32, Array, DType, Shape, Shaped, ceil_div, dtype_of, is_integer, onnx_type
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -23,7 +24,7 @@ def encode(steps: Array, zero_point: Array | None, dtype: DType, saturate: bool 
     """The codes for values that are already divided by their scale. A NaN is an integer type's least."""
     steps = widened(np.asarray(steps))
     if is_integer(dtype):
-        limits = ml_dtypes.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call,unused-ignore]
         codes = np.asarray(np.rint(steps))
         if zero_point is not None:
             codes += zero_point.astype(codes.dtype)
@@ -31,11 +32,11 @@ def encode(steps: Array, zero_point: Array | None, dtype: DType, saturate: bool 
         return codes.astype(dtype)
     if zero_point is not None and zero_point.astype(np.float32).any():  # adding 0 would lose the sign of -0
         steps = steps + zero_point.astype(steps.dtype)
-    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = largest_finite(dtype)
     return np.asarray(steps.clip(-largest, largest) if saturate else steps).astype(dtype)
 
 
-def centred(codes: Array, zero_point: Array | None, dtype: type = np.float32) -> Array:
+def centred(codes: Array, zero_point: Array | None, dtype: DType = FLOAT32) -> Array:
     """A fresh array of codes less their zero point."""
     values: Array = codes.astype(dtype)
     if zero_point is not None and (offset := zero_point.astype(dtype)).any():
@@ -68,7 +69,8 @@ class LinearQuantization(Operator):
     def shape(self, x: Shaped, scale: Shaped, zero_point: Shaped | None = None) -> Shape:
         granularity = self.granularity(scale)
         if granularity == "axis":
-            require_shape(scale, Axis(x, require_axis(self.axis, of=x)))
+            require_rank(scale, 1)
+            require_one_of(Axis(scale, 0), Axis(x, require_axis(self.axis, of=x)), 1)
         elif granularity == "block":
             blocked = Axis(x, require_axis(self.axis, of=x))
             parts = blocked, Setting("block_size", self.block_size)

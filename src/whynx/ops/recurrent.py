@@ -143,9 +143,9 @@ class Recurrent(Operator):
         started = steps > 0 if lengths is None else (lengths > 0)[:, None]
         return every, *(np.where(started, state, 0) for state in states)
 
-    def _clipped(self, function: Gate) -> Gate:
+    def _clipped(self, function: Activation) -> Gate:
         limit = self.clip
-        return function if limit is None else lambda x: function(x.clip(-limit, limit))
+        return function.__call__ if limit is None else lambda x: function(x.clip(-limit, limit))
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         item, t, direction = position[:3] if self.layout else (position[2], *position[:2])

@@ -13,7 +13,7 @@ from whynx.shapes import Array
 Position: TypeAlias = tuple[int, ...]
 # An index, a slice or a list of indices for each leading axis. The axes that it leaves out count whole.
 Region: TypeAlias = tuple[Any, ...]
-WHOLE = slice(None)
+WHOLE: Any = slice(None)
 
 
 class Regions(Origin):
@@ -48,4 +48,4 @@ def under_broadcast(position: Position, operand: Array | None) -> Region:
     return tuple(at % size for at, size in zip(position[len(position) - operand.ndim :], operand.shape))
 
 
-regional = Regions()
+regional: Origin = Regions()

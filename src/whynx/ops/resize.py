@@ -81,7 +81,7 @@ def _scaled(length: Dim, scale: float) -> Dim:
 
 def _given(operand: Shaped | None) -> Shaped | None:
     """Opset 11 leaves an operand out by giving an empty one."""
-    return None if operand is None or Count(operand).size == 0 else operand
+    return operand if operand is not None and Count(operand).size else None
 
 
 @operator("Resize", since=11)

@@ -11,7 +11,7 @@ from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, size_
 from whynx.ops.base import Operator
 from whynx.ops.heads import default_scale, grouped_product, heads_of, merge_heads, split_heads
 from whynx.ops.numerics import sigmoid, widened
-from whynx.ops.operands import filled
+from whynx.ops.operands import filled, require_one_of
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     require_at_least,
@@ -60,11 +60,11 @@ class LinearAttention(Operator):
                 raise BadAttribute("update_rule", self.update_rule, needs)
         if past is not None:
             require_shape(past, *state)
-        if decay is not None and decay.shape[2] != self._state_heads:
+        if decay is not None:
             each = Derived("a decay for each key element", self._state_heads * size_of(key.size), (key.size,))
-            require_equal(Axis(decay, 2), each)
-        if beta is not None and beta.shape[2] != 1:
-            require_equal(Axis(beta, 2), value.heads)
+            require_one_of(Axis(decay, 2), value.heads, each)
+        if beta is not None:
+            require_one_of(Axis(beta, 2), value.heads, 1)
         result = value._replace(heads=self.v_num_heads or self.q_num_heads)
         return [result.merged_shape, state.shape, (*q.shape[:2], *state.shape[1:])]
 

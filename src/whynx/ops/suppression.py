@@ -35,8 +35,8 @@ def _survivors(boxes: Array, candidates: Array, limit: int, threshold: float) ->
         own = boxes.take(block, 1)
         beats = np.triu(_overlaps(own, own, threshold), 1)
         # Each round settles at least one more box; the fixed point is the greedy choice.
-        alive = np.ones(len(block), bool)
-        while ((unbeaten := ~beats[alive].any(0)) != alive).any():
+        alive: Array = np.ones(len(block), bool)
+        while ((unbeaten := np.asarray(~beats[alive].any(0))) != alive).any():
             alive = unbeaten
         kept = np.concatenate([kept, block[alive]])
     return kept[:limit]
@@ -73,7 +73,7 @@ class NonMaxSuppression(Operator):
         most = 0 if limit is None else max(limit.item(), 0)
         overlap = 0.0 if iou_threshold is None else iou_threshold.item()
         if not 0 <= overlap <= 1:
-            raise BadValue(iou_threshold, np.ones(np.shape(iou_threshold), bool), "a threshold from 0 to 1")  # type: ignore[arg-type]
+            raise BadValue(iou_threshold, np.ones_like(iou_threshold, bool), "a threshold from 0 to 1")
         passing = np.ones(scores.shape, bool) if score_threshold is None else scores > score_threshold.item()
         selected = [np.empty((0, 3), np.int64)]
         for image in np.flatnonzero(passing.any((1, 2))):

@@ -9,7 +9,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import BadAttribute, Derived, Setting, Size, size_of
 from whynx.ops.base import Operator
-from whynx.ops.regions import regional
+from whynx.ops.regions import WHOLE, Region, regional
 from whynx.ops.require import axes_of, require_at_least, require_choice, require_rank
 from whynx.shapes import Array, Dim, Shape, Shaped, ceil_div, maximum, minimum
 
@@ -144,7 +144,8 @@ def patches(x: Array, windows: Sequence[Window], fill: Any = 0) -> Array:
     lengths = [max(int(w.before + w.length), int((w.output - 1) * w.stride + w.span)) for w in windows]
     if tuple(lengths) != x.shape[2:] or any(w.before for w in windows):
         padded = np.full((*x.shape[:2], *lengths), fill, x.dtype)
-        padded[(..., *(slice(w.before, w.before + w.length) for w in windows))] = x
+        inside: Region = (..., *(slice(w.before, w.before + w.length) for w in windows))
+        padded[inside] = x
         x = padded
     steps = x.strides[2:]
     return np.lib.stride_tricks.as_strided(
@@ -165,6 +166,10 @@ def overlap_add(columns: Array, windows: Sequence[Window]) -> Array:
     total = np.zeros((*columns.shape[:2], *sizes), columns.dtype)
     for tap in np.ndindex(*(int(w.kernel) for w in windows)):
         starts = (k * w.dilation for k, w in zip(tap, windows))
-        landing = (slice(at, at + w.length * w.stride, w.stride) for at, w in zip(starts, windows))
-        total[(..., *landing)] += columns[(slice(None), slice(None), *tap)]
-    return total[(..., *(slice(w.before, w.before + w.output) for w in windows))]
+        landing: Region = (
+            ...,
+            *(slice(at, at + w.length * w.stride, w.stride) for at, w in zip(starts, windows)),
+        )
+        total[landing] += columns[(WHOLE, WHOLE, *tap)]
+    kept: Region = (..., *(slice(w.before, w.before + w.output) for w in windows))
+    return np.asarray(total[kept])

@@ -43,7 +43,7 @@ class DequantizePacked(Operator):
 
     def run(self, x: Array) -> Array:
         blocks = x.reshape(-1, self._format.size)
-        result = np.empty((len(blocks), self._format.elements), *self.types(x))
+        result = np.empty((len(blocks), self._format.elements), self.types(x)[0])
         for start in range(0, len(blocks), BLOCKS_AT_A_TIME):
             result[start : start + BLOCKS_AT_A_TIME] = self._format.decode(
                 blocks[start : start + BLOCKS_AT_A_TIME]

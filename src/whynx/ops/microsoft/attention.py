@@ -21,10 +21,10 @@ from whynx.ops.heads import (
     require_attendable,
     split_heads,
 )
-from whynx.ops.integer_products import by_column, integer_matmul, require_parameters, require_single
+from whynx.ops.integer_products import by_column, integer_matmul, require_parameters, require_scalars
 from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
-from whynx.ops.operands import filled
+from whynx.ops.operands import filled, require_one_of
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     require_broadcast_to,
@@ -63,8 +63,9 @@ class Masked(Operator):
             require_shape(mask, query.batch, query.tokens, keys)
         elif mask.ndim == 2:
             require_broadcast_to(mask, query.batch, keys)
-        elif mask.shape[0] not in (2 * batch, 3 * batch + 2):
-            require_shape(mask, query.batch)
+        else:
+            layouts = Derived("ends and starts", 2 * batch), Derived("ends and offsets", 3 * batch + 2)
+            require_one_of(Axis(mask, 0), query.batch, *layouts)
 
     def attend(
         self, query: Array, key: Array, value: Array, past: int, mask: Array | None, bias: Array | None
@@ -170,7 +171,7 @@ class QuantizedAttention(ProjectedAttention):
     def shape(self, *operands: Any) -> list[Shape]:
         _, weights, _, x_scale, scale, _, x_zero, zero = filled(operands, 8)
         shapes = super().shape(*operands)
-        require_single(x_scale, x_zero)
+        require_scalars(x_scale, x_zero)
         require_parameters(weights, -1, scale, zero)
         return shapes
 

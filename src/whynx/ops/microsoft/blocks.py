@@ -12,7 +12,7 @@ from whynx.diagnostics.faults import Axis, BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
 from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
-from whynx.ops.operands import filled
+from whynx.ops.operands import filled, require_one_of
 from whynx.ops.packing import bit_fields
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
@@ -102,8 +102,8 @@ class MatMulNBits(BlockProduct):
                 require_equal(
                     Count(zero_points), Derived("the size of the blocks' zero points", self.N * each)
                 )
-            if groups is not None and Count(groups).size != self.blocks * self.block_size:
-                require_equal(Count(groups), Setting("K", self.K))
+            if groups is not None:
+                require_one_of(Count(groups), Setting("K", self.K), self.blocks * self.block_size)
         return (*a.shape[:-1], self.N)
 
     def offsets(self, zero_points: Array | None) -> Array:

@@ -14,7 +14,7 @@ from whynx.ops.integer_products import (
     by_row,
     integer_matmul,
     require_parameters,
-    require_single,
+    require_scalars,
     row_and_column,
 )
 from whynx.ops.matrices import product_shape
@@ -61,7 +61,7 @@ class MatMulIntegerToFloat(RowByColumn):
     def shape(self, *operands: Any) -> Shape:
         a, b, a_scale, b_scale, a_zero, b_zero, bias = filled(operands, 7)
         shape = _biased_shape(a, b, b_scale, b_zero, bias)
-        require_single(a_zero)
+        require_scalars(a_zero)
         if Count(b_scale).size == 1 and a_scale.ndim == 1:  # the optimiser may swap the two scales
             require_parameters(b, -1, a_scale)
         else:
@@ -110,7 +110,7 @@ class QGemm(Operator):
             Permuted(b, (1, 0) if self.transB else (0, 1)),
         )
         with restated():
-            require_single(a_scale, a_zero, scale, zero)
+            require_scalars(a_scale, a_zero, scale, zero)
             require_parameters(right, -1, b_scale, b_zero)
             if addend is not None:
                 require_broadcast_to(addend, Axis(left, 0), Axis(right, 1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, Derived
 from whynx.ops.base import Operator
-from whynx.ops.integer_products import QLinearConv, require_single
+from whynx.ops.integer_products import QLinearConv, require_scalars
 from whynx.ops.normalization import mean
 from whynx.ops.numerics import sigmoid, softmax
 from whynx.ops.operands import Permuted, filled, restated
@@ -45,9 +45,9 @@ class OnCodes(Operator):
     arity: ClassVar[int] = 1
     origin = opaque
 
-    def shape(self, *operands: Any) -> Shape | list[Shape] | None:
+    def shape(self, *operands: Any) -> Any:
         count = 3 * self.arity
-        require_single(*(operand for i, operand in enumerate(operands) if i % 3 or i >= count))
+        require_scalars(*(operand for i, operand in enumerate(operands) if i % 3 or i >= count))
         return super().shape(*operands[:count:3])
 
     def run(self, *operands: Any) -> Array:
@@ -62,7 +62,7 @@ class MaybeChannelsLast(Operator):
     channels_last: int = 0
     origin = opaque
 
-    def shape(self, *operands: Any) -> Shape | list[Shape] | None:
+    def shape(self, *operands: Any) -> Any:
         if not self.channels_last:
             return super().shape(*operands)
         x = operands[0]
@@ -80,7 +80,7 @@ class MaybeChannelsLast(Operator):
 
 
 class _Formula(Operator):
-    def shape(self, *operands: Any) -> Shape | list[Shape] | None:
+    def shape(self, *operands: Any) -> Any:
         return broadcast(*operands)
 
     def run(self, *operands: Any) -> Array:
@@ -125,7 +125,7 @@ class QLinearSoftmax(OnCodes, _Formula):
     axis: int = -1
     opset: int = 13  # of the Softmax that it stands for
 
-    def shape(self, *operands: Any) -> Shape | list[Shape] | None:
+    def shape(self, *operands: Any) -> Any:
         require_axis(self.axis, of=operands[0])
         return super().shape(*operands)
 
@@ -174,7 +174,7 @@ class NhwcMaxPool(MaybeChannelsLast, MaxPool):
 @operator("QLinearWhere", domain=MICROSOFT)
 class QLinearWhere(Operator):
     def shape(self, condition: Shaped, *operands: Shaped) -> Shape:
-        require_single(*operands[1:3], *operands[4:])
+        require_scalars(*operands[1:3], *operands[4:])
         return broadcast(condition, operands[0], operands[3])
 
     def types(self, condition: Shaped, x: Shaped, *_: Shaped) -> Sequence[DType]:
@@ -191,7 +191,7 @@ class QLinearConcat(Operator):
 
     def shape(self, scale: Shaped, zero: Shaped, *operands: Shaped) -> Shape:
         require_multiple(Derived("the number of operands after the first two", len(operands)), 3)
-        require_single(scale, zero, *operands[1::3], *operands[2::3])
+        require_scalars(scale, zero, *operands[1::3], *operands[2::3])
         first = operands[0]
         axis = require_axis(self.axis, of=first)
         for part in operands[3::3]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,19 +9,13 @@ import numpy as np
 from whynx.diagnostics.faults import BadAttribute
 from whynx.ops.base import Operator
 from whynx.ops.elementwise import Unary
+from whynx.ops.patterns import compile_pattern
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import require_rank
 from whynx.shapes import INT32, STRING, Array, DType, Shape, Shaped, unknown_size
 
 START, END = "\x02", "\x03"
-
-
-def _compiled(name: str, pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern, re.ASCII)
-    except re.error:
-        raise BadAttribute(name, pattern, "a regular expression") from None
 
 
 @operator("Tokenizer", domain=MICROSOFT)
@@ -42,8 +35,8 @@ class Tokenizer(Operator):
         if self.mincharnum < 1:
             raise BadAttribute("mincharnum", self.mincharnum, "a number of at least 1")
         self._by_character = self.separators == ("",) if self.separators else self.tokenexp == "."
-        self._separators = [_compiled("separators", pattern) for pattern in self.separators or ()]
-        self._token = _compiled("tokenexp", self.tokenexp or "")
+        self._separators = [compile_pattern("separators", pattern) for pattern in self.separators or ()]
+        self._token = compile_pattern("tokenexp", self.tokenexp or "")
 
     def shape(self, x: Shaped) -> Shape:
         require_rank(x, 1, 2)

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from onnx.helper import make_attribute
+
+from tests.support.graphs import one_node
+from tests.support.operators import codes, normal, operator_of, pick, seeds
+from tests.support.oracles import assert_same, check_model, check_node
+
+MS = {"domain": "com.microsoft", "opset": 1}
+
+
+def quantized(rng, dtype, *shape):
+    zero = np.asarray(np.iinfo(dtype).min + rng.integers(100, 150), dtype)
+    return codes(rng, dtype, *shape), np.float32(rng.uniform(0.01, 0.03)), zero
+
+
+@seeds(30)
+def test_block_product_matches_onnxruntime(rng):
+    bits, depth = pick(rng, 2, 4, 8), pick(rng, 16, 40, 96)
+    blocks = -(-depth // 16)
+    packed_zeros = codes(rng, np.uint8, 5, -(-blocks * bits // 8))
+    zeros = pick(rng, None, packed_zeros, normal(rng, 5, blocks) if bits == 4 else None)
+    operands = (
+        codes(rng, np.uint8, 5, blocks, 2 * bits),
+        normal(rng, 5, blocks) / 2**bits,
+        zeros,
+        None,
+        pick(rng, None, normal(rng, 5)),
+    )
+    a = normal(rng, *pick(rng, (1,), (0,), (2, 3)), depth)
+    check_node("MatMulNBits", a, *operands, K=depth, N=5, bits=bits, block_size=16, atol=1e-4, **MS)
+
+
+def test_block_product_remembers_only_weights_that_cannot_change(rng):
+    a, packed, scales = normal(rng, 1, 16), codes(rng, np.uint8, 2, 1, 8), normal(rng, 2)
+    product = operator_of("MatMulNBits", a, packed, scales, K=16, N=2, block_size=16, **MS)
+    before = product.run(a, packed, scales)
+    scales *= 2
+    assert_same(product.run(a, packed, scales), 2 * before)
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_code_book_product_matches_onnxruntime(rng, kind):
+    operands = normal(rng, 3, 32), codes(rng, np.uint8, 64), normal(rng, 8)
+    check_node("MatMulBnb4", *operands, K=32, N=4, block_size=16, quant_type=kind, **MS)
+
+
+@seeds(20)
+def test_block_gather_matches_onnxruntime(rng):
+    bits, blocks = pick(rng, 2, 4, 8), pick(rng, 1, 3)
+    zeros = pick(rng, None, codes(rng, np.uint8, 6, -(-blocks * bits // 8)))
+    indices = rng.integers(-7, 7, pick(rng, (), (0,), (2, 3)))
+    data = codes(rng, np.uint8, 6, blocks * 2 * bits)
+    check_node(
+        "GatherBlockQuantized", data, indices, normal(rng, 6, blocks), zeros, bits=bits, block_size=16, **MS
+    )
+
+
+@seeds(8)
+def test_real_products_match_onnxruntime(rng):
+    (a, a_scale, a_zero), each = quantized(rng, np.uint8, 3, 5), pick(rng, (), (4,))
+    b, scale, zero = (
+        codes(rng, np.uint8, 5, 4),
+        np.float32(rng.uniform(0.01, 0.02, each)),
+        codes(rng, np.uint8, *each),
+    )
+    bias = pick(rng, None, normal(rng, 4))
+    check_node("MatMulIntegerToFloat", a, b, a_scale, scale, a_zero, zero, bias, **MS)
+    check_node("DynamicQuantizeMatMul", normal(rng, 2, 3, 5), b, scale, zero, bias, **MS)
+    result = pick(rng, (), (np.float32(0.1), np.uint8(99)))
+    addend = rng.integers(-999, 999, 4, np.int32)
+    check_node(
+        "QGemm", a, a_scale, a_zero, b.T.copy(), scale, zero, addend, *result, transB=1, alpha=0.5, **MS
+    )
+
+
+@pytest.mark.parametrize("each", [(), (12,)])
+def test_quantized_lstm_matches_onnxruntime(rng, each):
+    weights = codes(rng, np.uint8, 1, 4, 12), codes(rng, np.uint8, 1, 3, 12), normal(rng, 1, 24)
+    parameters = np.float32(rng.uniform(0.005, 0.01, (1, *each))), np.full((1, *each), 128, np.uint8)
+    operands = normal(rng, 5, 1, 4), *weights, None, None, None, None, *parameters * 2
+    check_node("DynamicQuantizeLSTM", *operands, hidden_size=3, outputs=3, **MS)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_operators_on_codes_match_onnxruntime(rng, dtype):
+    x, y, (_, *result) = (
+        quantized(rng, dtype, 2, 3, 4, 5),
+        quantized(rng, dtype, 2, 3, 1, 5),
+        quantized(rng, dtype),
+    )
+    unit = np.float32(1 / 256), np.asarray(np.iinfo(dtype).min, dtype)
+    check_node("QLinearAdd", *x, *y, *result, **MS)
+    check_node("QLinearMul", *x, *y, *result, **MS)
+    check_node("QLinearSigmoid", *x, *unit, **MS)
+    check_node("QLinearLeakyRelu", *x, *result, alpha=0.3, **MS)
+    check_node("QLinearConcat", *result, *x, *y, axis=2, **MS)
+    check_node("QLinearWhere", rng.random(5) < 0.5, *x, *y, *result, **MS)
+    check_node("NhwcMaxPool", x[0], kernel_shape=[2, 2], pads=[1, 0, 0, 1], **MS)
+    for last in (0, 1):
+        check_node("QLinearGlobalAveragePool", *x, *result, channels_last=last, **MS)
+        check_node("QLinearAveragePool", *x, *result, kernel_shape=[2, 3], channels_last=last, **MS)
+
+
+def test_convolution_with_channels_last_matches_onnxruntime(rng):
+    operands = (
+        *quantized(rng, np.uint8, 1, 4, 5, 3),
+        *quantized(rng, np.uint8, 2, 3, 2, 2),
+        np.float32(0.1),
+        np.uint8(99),
+    )
+    check_node("QLinearConv", *operands, channels_last=1, **MS)
+
+
+@pytest.mark.parametrize("version", [11, 13])
+def test_softmax_on_codes_matches_onnxruntime(rng, version):
+    model, feeds = one_node(
+        "QLinearSoftmax", *quantized(rng, np.uint8, 2, 3, 4), np.float32(1 / 256), np.uint8(0), axis=1, **MS
+    )
+    model.graph.node[0].attribute.append(make_attribute("opset", version))
+    check_model(model, feeds)
