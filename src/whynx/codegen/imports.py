@@ -20,12 +20,16 @@ _MATH_NAMES = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )
 _MATH = tuple(name + suffix for name in _MATH_NAMES for suffix in ("", "f"))
-IMPORTS = (*_PYTHON, *_MATH)
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+IMPORTS = (*_PYTHON, *_MATH, _YIELD)
 
 
 def import_addresses() -> dict[str, int]:
-    c_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-    functions = {name: getattr(ctypes.pythonapi if name in _PYTHON else c_library, name) for name in IMPORTS}
+    c_library, system = map(
+        ctypes.CDLL, ("ucrtbase", "kernel32") if sys.platform == "win32" else (None, None)
+    )
+    homes = {**dict.fromkeys(_PYTHON, ctypes.pythonapi), **dict.fromkeys(_MATH, c_library), _YIELD: system}
+    functions = {name: getattr(home, name) for name, home in homes.items()}
     return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
 
 
@@ -51,6 +55,11 @@ def clock() -> Value:
     reading = local(i64, 1)
     call_symbol(_CLOCK, i32, 1, reading.raw)
     return reading[0]
+
+
+def yield_core() -> None:
+    """Let another thread run, if one is waiting for this core."""
+    call_symbol(_YIELD, i32, 1)
 
 
 def pause() -> None:

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from whynx.codegen.control import Variable, break_if, fail_if, loop, otherwise, return_if, when, while_loop
 from whynx.codegen.emitter import current
-from whynx.codegen.imports import clock, pause
+from whynx.codegen.imports import clock, pause, yield_core
 from whynx.codegen.memory import Pointer
 from whynx.codegen.routines import call_address, stacked
 from whynx.codegen.scalars import address, i32, i64
@@ -23,6 +23,7 @@ from whynx.codegen.vectors import smaller
 MAX_THREADS = 256
 RECORD_WORDS = 16  # two cache lines, since cores fetch them in pairs
 _SPIN_NANOSECONDS = 500_000
+_POLITE_NANOSECONDS = 30_000
 _NAP_MICROSECONDS = 50
 _TAKEN = 1  # the low bit of a mailbox
 
@@ -146,19 +147,22 @@ def _work(seat: Pointer) -> None:
 
 def serve(worker: Ints) -> None:
     """A worker's whole life: spin for a while after each job, then sleep until a caller posts another."""
-    bedtime = Variable(0)
+    idle_since = Variable(0)
     with while_loop():
         mail = worker.atomic_load(WorkerField.MAILBOX)
         with when(mail != 0):
             with when(worker.compare_and_swap(WorkerField.MAILBOX, mail, mail + _TAKEN)):
                 _work(Pointer.at(mail, i64))
                 worker.atomic_update(WorkerField.MAILBOX, "xchg", 0)
-            bedtime.value = clock() + _SPIN_NANOSECONDS
+            idle_since.value = clock()
         with otherwise():
             pause()
-            with when(clock() > bedtime.value):
+            idle = clock() - idle_since.value
+            with when(idle > _SPIN_NANOSECONDS):
                 _sleep(worker)
-                bedtime.value = clock() + _SPIN_NANOSECONDS
+                idle_since.value = clock()
+            with otherwise(), when(idle > _POLITE_NANOSECONDS):
+                yield_core()  # the caller may be waiting for this very core
 
 
 def _sleep(worker: Pointer) -> None:
