@@ -100,8 +100,8 @@ _MODULES = ("dropin", "environment", "options", "values", "metadata", "binding",
 
 
 def __getattr__(name: str) -> Any:
-    if name == "backend":
-        return importlib.import_module("whynx.backend")
+    if name in ("backend", "capi"):
+        return importlib.import_module(f"whynx.{name}")
     if name in __all__:
         for module in _MODULES:
             if found := getattr(importlib.import_module(f"whynx.api.{module}"), name, None):

@@ -210,6 +210,20 @@ def test_profiling_writes_a_chrome_trace(tmp_path):
         assert {"session_initialization", "model_run"} <= {event["name"] for event in json.load(file)}
 
 
+@pytest.mark.parametrize("method", ["__init__", "run"])
+def test_a_bug_in_the_engine_costs_a_warning_and_not_the_answer(method, monkeypatch):
+    monkeypatch.setattr(f"whynx.engine.Engine.{method}", lambda *_: 1 / 0)
+    with pytest.warns(whynx.EngineWarning, match="ZeroDivisionError"):
+        assert whynx.InferenceSession(SCALE).run(None, {"x": X})[0].tolist() == Y
+
+
+def test_every_exception_class_of_onnxruntime_has_its_namesake():
+    theirs = vars(onnxruntime.capi.onnxruntime_pybind11_state)
+    names = [name for name, item in theirs.items() if isinstance(item, type) and issubclass(item, Exception)]
+    assert "InvalidArgument" in names
+    assert all(issubclass(getattr(whynx.capi.onnxruntime_pybind11_state, name), Exception) for name in names)
+
+
 def test_backend():
     assert whynx.backend.run(onnx.load_from_string(SCALE), X)[0].tolist() == Y
     node = onnx.helper.make_node("Clip", ["x", "", "top"], ["y"])

@@ -153,3 +153,17 @@ def test_deep_text_is_refused_before_the_parser_overflows():
 def test_an_archive_that_unpacks_too_far_is_refused(monkeypatch):
     monkeypatch.setattr("whynx.limits.unpacked_bytes", 1000)
     assert refusal(samples.as_mlnet(bytes(100_000))).code.id == "W0411"
+
+
+def test_too_many_nodes_are_refused_before_the_graph_is_built(monkeypatch):
+    monkeypatch.setattr("whynx.limits.nodes", 1)
+    monkeypatch.delattr("whynx.formats.load.build_model")
+    assert refusal(samples.model()).facts["limit"] == "nodes"
+
+
+def test_long_lists_survive_and_a_cut_in_one_is_still_a_cut():
+    proto = samples.model()
+    proto.graph.node[0].attribute.append(onnx.helper.make_attribute("long", list(range(9000))))
+    content = proto.SerializeToString()
+    assert load_model(content).model.graph[0].attributes["long"].value == tuple(range(9000))
+    assert refusal(content[:9000]).code.id == "W0403"

@@ -10,12 +10,12 @@ from whynx.diagnostics import Diagnostic, WhynxError, WhynxWarning
 from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
 
 
-def warn(diagnostic: Diagnostic) -> None:
+def warn(diagnostic: Diagnostic, category: type[WhynxWarning] = WhynxWarning) -> None:
     """Give a warning that points at the caller's line, however deep in whynx it arises."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "whynx":
         level, frame = level + 1, frame.f_back
-    warnings.warn(WhynxWarning(dataclasses.replace(diagnostic, severity="warning")), stacklevel=level)
+    warnings.warn(category(dataclasses.replace(diagnostic, severity="warning")), stacklevel=level)
 
 
 def bad_argument(headline: str, *help: str) -> WhynxError:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from whynx.api.notices import warn
 from whynx.api.options import GraphOptimizationLevel, SessionOptions
 from whynx.api.values import unboxed
-from whynx.diagnostics import WhynxError
+from whynx.diagnostics import EngineWarning, WhynxError
+from whynx.diagnostics.bugs import unforeseen
 from whynx.diagnostics.faults import Stopped
 from whynx.engine import Engine, Timing
 from whynx.explain import FeedChecker, replay, require_outputs, require_sound, run_explained
@@ -32,7 +35,7 @@ class Runner:
         is_native = (
             options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL and not self._finite
         )
-        self.engine = Engine(self.model, options.intra_op_num_threads) if is_native else None
+        self.engine = _start_engine(self.model, options) if is_native else None
 
     def run(
         self,
@@ -78,6 +81,20 @@ class Runner:
         if stopped_by is None:
             return run_explained(self.interpreter, feeds, outputs, run, hide_values=hide, finite=self._finite)
         return replay(self.interpreter, self._accept(feeds), outputs, run, stopped_by, hide_values=hide)
+
+
+def _start_engine(model: ir.Model, options: SessionOptions) -> Engine | None:
+    try:
+        return Engine(model, options.intra_op_num_threads)
+    except WhynxError:
+        raise
+    except Exception as error:
+        diagnostic = dataclasses.replace(
+            unforeseen(error),
+            headline="a bug in whynx kept this model off its fast path, so it runs in the interpreter",
+        )
+    warn(diagnostic, EngineWarning)
+    return None
 
 
 def may_draw(model: ir.Model) -> bool:

@@ -16,6 +16,8 @@ import onnx_ir as ir
 
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.files import DAMAGED_MODEL, FILE_TOO_LARGE, NOT_A_MODEL, UNREADABLE_FILE
+from whynx.diagnostics.codes.limits import PAST_LIMIT
+from whynx.diagnostics.limits import limits
 from whynx.formats import hub
 from whynx.formats.archive import read_mlnet
 from whynx.formats.blocked import undo_blocking
@@ -79,7 +81,7 @@ def load_model(
         with ExternalFiles(inner, folder, data_files or {}, remote) as external:
             try:
                 proto = source if isinstance(source, onnx.ModelProto) else _parse(inner, form)
-                _require_whole(inner, proto)
+                _require_readable(inner, proto)
                 model, irregularities = build_model(proto, TensorReader(inner, external, data_tensors or {}))
                 warnings.append(undo_blocking(model, inner.label))
             except (ValueError, RecursionError) as error:
@@ -101,9 +103,17 @@ def _parse(source: Source, form: Format) -> onnx.ModelProto:
     return read_protobuf(source) if form in ("onnx", "mlnet") else read_text(source, form)
 
 
-def _require_whole(source: Source, proto: onnx.ModelProto) -> None:
+def _require_readable(source: Source, proto: onnx.ModelProto) -> None:
     if not proto.HasField("graph"):
         raise source.refuse(NOT_A_MODEL, "holds no ONNX graph", help=FETCH_AGAIN)
+    nodes = sum(len(body.node) for body in (proto.graph, *proto.functions))
+    if nodes > limits.nodes:  # said now, because building such a graph takes minutes
+        raise source.refuse(
+            PAST_LIMIT,
+            f"has {nodes} nodes, and the limit is {limits.nodes}",
+            help="raise whynx.limits.nodes, or pass --limit nodes=N",
+            limit="nodes",
+        )
     if not proto.opset_import and proto.ir_version not in (1, 2):
         raise source.refuse(
             DAMAGED_MODEL,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -74,7 +75,7 @@ def _name_other(source: Source) -> WhynxError | None:
 
 def _breaks_in_zeros(source: Source, content: int) -> bool:
     try:
-        for _ in wire.fields(source, 0, source.size):
+        for _ in islice(wire.fields(source, 0, source.size), 10**5):
             pass
     except wire.Broken as broken:
         return broken.offset >= content

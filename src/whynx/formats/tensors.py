@@ -109,7 +109,9 @@ class TensorReader:
         if field not in ("raw_data", onnx.helper.tensor_dtype_to_field(proto.data_type)):
             raise self._bad(proto, f"keeps its data in {field}, which is not for its type")
         self._require(proto, size, self._count(proto, length), "bytes")
-        return self._source, self._count(proto, start)
+        if self._count(proto, start) + size > self._source.size:
+            raise self._bad(proto, "has its data past the end of the file")
+        return self._source, int(start)
 
     def _from_typed_field(self, proto: onnx.TensorProto, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:
         count = math.prod(shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import onnx
@@ -29,6 +30,15 @@ _CHILDREN: dict[str, dict[int, str]] = {
     "tensor": {},
 }
 _NAME = {"function": 1, "node": 3, "attribute": 1, "tensor": 8}
+# Past this many fields a message is a long list, such as a tree ensemble's, which the parser reads far faster.
+_MOST_FIELDS = {
+    "model": 10**5,
+    "function": 10**6,
+    "graph": 10**6,
+    "node": 1000,
+    "attribute": 100,
+    "tensor": 100,
+}
 _BULK = {4: "float_data", 9: "raw_data", 10: "double_data"}  # all three are plain little-endian arrays
 
 
@@ -81,7 +91,7 @@ def _strip(source: Source, kind: str, start: int, end: int, depth: int) -> bytes
     copied = start
     name = None
     try:
-        for item in fields(source, start, min(end, source.size)):
+        for item in islice(fields(source, start, min(end, source.size)), _MOST_FIELDS[kind]):
             cut = item.end > source.size
             child = _CHILDREN[kind].get(item.number) if item.sized and depth < _MAX_DEPTH else None
             if item.end > end and depth:

@@ -2,10 +2,12 @@
 
 import importlib
 import sys
+import warnings
 
 import numpy as np
 import onnxruntime
 
+warnings.filterwarnings("error", r"\[W09")  # a bug in whynx must not hide behind its interpreter
 program = importlib.import_module(f"use_{sys.argv[1]}")
 
 if __name__ == "__main__":

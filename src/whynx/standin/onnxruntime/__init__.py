@@ -6,6 +6,8 @@ from typing import Any
 
 import whynx
 
+from ._allocators import *  # noqa: F403
+
 __version__ = version = "1.32.0"  # the release whose interface whynx follows
 __all__ = whynx.__all__
 package_name = "onnxruntime"

@@ -6,27 +6,14 @@ import sys
 from functools import cache
 from typing import Any
 
-import whynx
+from whynx.capi import onnxruntime_pybind11_state as _ours
 
-# whynx never raises these, but callers name them in `except` clauses.
-_UNRAISED = {
-    name: type(name, (whynx.WhynxError,), {"__module__": __name__})
-    for name in (
-        "DeviceReset",
-        "EPFail",
-        "ModelLoadCanceled",
-        "ModelLoaded",
-        "ModelRequiresCompilation",
-        "NoModel",
-        "NotFound",
-    )
-}
-__all__ = [*whynx.__all__, *_UNRAISED]
+__all__ = _ours.__all__
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return _UNRAISED.get(name) or getattr(whynx, name)
+        return getattr(_ours, name)
     if name.startswith("quantize_") and (real := _real_extension()):
         return getattr(real, name)
     raise AttributeError(f"whynx stands in for onnxruntime here, and has no {name!r}")
