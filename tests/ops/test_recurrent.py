@@ -31,7 +31,6 @@ def test_recurrent_operators_match_onnxruntime(rng):
         "GRU": [{"linear_before_reset": 1}, {"clip": 0.5}],
         "LSTM": [
             {"input_forget": 1},
-            {"clip": 0.5},
             {
                 "activations": ["HardSigmoid", "Softsign", "LeakyRelu"] * directions,
                 "activation_alpha": [0.3, 0.1] * directions,

@@ -9,15 +9,29 @@ from typing import Any
 import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size
+from whynx.ops.differences import Difference
 from whynx.ops.numerics import widened
 from whynx.ops.origins import opaque
 from whynx.ops.regions import WHOLE, Position, Region
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, entries, require_equal, require_multiple, require_rank, require_shape
 from whynx.ops.windows import Sliding, Window, output_sizes, overlap_add, patches
-from whynx.shapes import Array, Shape, Shaped, product
+from whynx.shapes import Array, Shape, Shaped, at_least, product
 
 PATCH_BUDGET = 1 << 19  # elements of patches copied at a time, so that they stay in the cache
+
+SPARSE_WINDOWS = Difference(
+    "Conv",
+    "with SAME padding and a stride well past its kernel",
+    "starts at the first element",
+    "skips elements at the start",
+)
+SPARSE_LANDINGS = Difference(
+    "ConvTranspose",
+    "with SAME padding and a stride past its kernel",
+    "makes each size the input's times the stride",
+    "gives a smaller result",
+)
 
 
 def convolve(x: Array, w: Array, windows: Sequence[Window], group: int) -> Array:
@@ -100,6 +114,11 @@ class Conv(Filtering):
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         return self.receptive_field(position, *operands[:2])
 
+    def difference(self, *operands: Any) -> Difference | None:
+        least = {"SAME_UPPER": 2, "SAME_LOWER": 3}.get(self.auto_pad)
+        spare = (w.length - (w.output - 1) * w.stride - w.span for w in self.windows(*operands))
+        return SPARSE_WINDOWS if least and any(at_least(count, least) for count in spare) else None
+
     def receptive_field(self, position: Position, x: Array, w: Array) -> list[Region]:
         """What one output reads of the image, the filters and the bias."""
         image, channel, *place = position
@@ -143,6 +162,10 @@ class ConvTranspose(Filtering):
         if bias is not None:
             result = result + per_channel(widened(bias), x.ndim)
         return result.astype(x.dtype, copy=False)
+
+    def difference(self, *operands: Any) -> Difference | None:
+        is_same = self.auto_pad.startswith("SAME") and not self.output_shape
+        return SPARSE_LANDINGS if is_same and any(w.after < 0 for w in self.windows(*operands)) else None
 
     def regions(self, position: Position, x: Array, w: Array, bias: Array | None = None) -> list[Region]:
         image, channel, *place = position

@@ -13,6 +13,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, Count
 from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, convolve, per_channel
+from whynx.ops.differences import Difference
 from whynx.ops.matrices import multiply, product_shape
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled, require_one_of
@@ -21,9 +22,20 @@ from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, require_broadcast_to, require_rank, require_single
 from whynx.ops.windows import Window
-from whynx.shapes import FLOAT32, FLOAT64, Array, Shape, Shaped, is_integer
+from whynx.shapes import FLOAT32, FLOAT64, Array, DType, Shape, Shaped, is_integer
 
 EXACT_IN_FLOAT32 = 1 << 24
+
+SATURATED_PAIRS = Difference(
+    "A quantised product",
+    "of uint8 by int8",
+    "sums exactly",
+    "saturates each pair of products at 16 bits on x86 processors without VNNI",
+)
+
+
+def saturation(left: DType, right: DType) -> Difference | None:
+    return SATURATED_PAIRS if (left, right) == (np.uint8, np.int8) else None
 
 
 def _reach(codes: Array, zero_point: Array | None) -> int:
@@ -109,6 +121,9 @@ class MatMulInteger(Operator):
     def run(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
         return integer_matmul(a, b, a_zero, b_zero)
 
+    def difference(self, a: Shaped, b: Shaped, *_: Any) -> Difference | None:
+        return saturation(a.dtype, b.dtype)
+
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         return list(row_and_column(position, *operands[:2]))
 
@@ -131,6 +146,9 @@ class QLinearMatMul(Operator):
         factor = (rows[..., 0] if b.ndim == 1 and rows.ndim else rows) * by_column(widened(b_scale))
         sums = integer_matmul(a, b, a_zero, b_zero).astype(np.float32)
         return encode(sums * (factor / widened(scale).reshape(())), zero.reshape(()), zero.dtype)
+
+    def difference(self, *operands: Any) -> Difference | None:
+        return saturation(operands[0].dtype, operands[3].dtype)
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         row, column = row_and_column(position, operands[0], operands[3])
@@ -187,6 +205,9 @@ class QLinearConv(IntegerConvolution):
             sums += per_channel(bias, x.ndim)
         factor = per_channel(x_scale.reshape(()) * w_scale / scale.reshape(()), x.ndim)
         return encode(sums.astype(np.float32) * factor, zero.reshape(()), zero.dtype)
+
+    def difference(self, *operands: Any) -> Difference | None:
+        return saturation(operands[0].dtype, operands[3].dtype) or super().difference(*operands)
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         image, filters, bias = self.receptive_field(position, operands[0], operands[3])

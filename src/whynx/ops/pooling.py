@@ -33,6 +33,24 @@ DILATED_OVERHANG = Difference(
     "divides every window by the kernel's size, in its conformance suite",
     "leaves out the taps that lie past the padding",
 )
+DILATED_SAME = Difference(
+    "A pool",
+    "with dilations and SAME padding",
+    "pads for the dilated window",
+    "pads as if there were no dilation",
+)
+VALID_CEIL = Difference(
+    "A pool",
+    "with VALID padding and ceil_mode",
+    "makes only whole windows",
+    "adds a partial window at the end",
+)
+NO_WINDOW = Difference(
+    "A pool",
+    "on an input smaller than its window",
+    "gives an empty result",
+    "pools what there is",
+)
 
 
 def _lowest(x: Array) -> float:
@@ -62,17 +80,29 @@ class Pool(Sliding):
         sizes = output_sizes(self.windows(x))
         return [(*x.shape[:2], *sizes)] * self.output_count
 
+    def difference(self, x: Shaped, *_: Any) -> Difference | None:
+        if self.auto_pad.startswith("SAME"):
+            return DILATED_SAME if max(self.dilations or (1,)) > 1 else None
+        if self.auto_pad == "VALID" and self.ceil_mode:
+            return VALID_CEIL
+        partial = (
+            w.output == 0 and w.before + w.length + w.after != w.span - w.stride for w in self.windows(x)
+        )
+        return NO_WINDOW if any(partial) else None
+
     def regions(self, position: Position, x: Array) -> list[Region]:
         return [(*position[:2], *(window.reads(at) for window, at in zip(self.windows(x), position[2:])))]
 
 
 @operator("MaxPool")
 class MaxPool(Pool):
+    """A NaN loses to any number, as in onnxruntime; the spec does not say."""
+
     storage_order: int = 0
 
     def run(self, x: Array) -> Array | tuple[Array, Array]:
         windows, wide = self.windows(x), x if is_integer(x.dtype) else widened(x)
-        largest = pool(np.maximum, wide, windows, _lowest(x))
+        largest = pool(np.fmax, wide, windows, _lowest(x))
         if self.output_count == 1:
             return largest.astype(x.dtype, copy=False)
         return largest.astype(x.dtype, copy=False), self._indices(wide, largest, windows)
@@ -85,7 +115,7 @@ class MaxPool(Pool):
         found = np.full(largest.shape, -1, np.int64)
         for tap in np.ndindex(values.shape[2 : x.ndim]):
             value = values[(WHOLE, WHOLE, *tap)]
-            wins = (found < 0) & ((value == largest) | (value != value))
+            wins = (found < 0) & ((value == largest) | (largest != largest))
             np.copyto(found, ids[(WHOLE, WHOLE, *tap)], where=wins)
         planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(windows))
         return np.where(found < 0, -1, found + planes * area)
@@ -105,8 +135,8 @@ class AveragePool(Pool):
     def counts_overhang(self) -> bool:
         return bool(self.ceil_mode and self.count_include_pad and max(self.dilations or (1,)) > 1)
 
-    def difference(self, *_: Any) -> Difference | None:
-        return DILATED_OVERHANG if self.counts_overhang else None
+    def difference(self, x: Shaped, *_: Any) -> Difference | None:
+        return DILATED_OVERHANG if self.counts_overhang else super().difference(x)
 
     def run(self, x: Array) -> Array:
         windows = self.windows(x)
@@ -159,7 +189,9 @@ class GlobalAveragePool(GlobalPool):
 @operator("GlobalMaxPool")
 class GlobalMaxPool(GlobalPool):
     def run(self, x: Array) -> Array:
-        return np.asarray(widened(x).max(self.reduced_axes(x), keepdims=True, initial=-np.inf), x.dtype)
+        return np.asarray(
+            np.fmax.reduce(widened(x), self.reduced_axes(x), keepdims=True, initial=-np.inf), x.dtype
+        )
 
 
 @operator("GlobalLpPool")

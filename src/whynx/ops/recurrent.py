@@ -9,6 +9,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, OutOfRange, Setting, Size
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.gates import Activation, activations_named
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled
@@ -19,6 +20,13 @@ from whynx.shapes import Array, Shape, Shaped
 
 States: TypeAlias = tuple[Array, ...]  # the hidden state, then an LSTM's cell
 Gate: TypeAlias = Callable[[Array], Array]
+
+CLIPPED_CELL = Difference(
+    "LSTM",
+    "with clip",
+    "clips the input of every activation",
+    "does not clip the cell state on its way to the output",
+)
 
 
 class Cell(NamedTuple):
@@ -188,6 +196,9 @@ class LSTM(Recurrent):
     gate_count = 4
     state_count = 2
     default_activations = ("Sigmoid", "Tanh", "Tanh")
+
+    def difference(self, *_: Any) -> Difference | None:
+        return None if self.clip is None else CLIPPED_CELL
 
     def step(self, projected: Array, states: States, cell: Cell) -> States:
         (hidden, memory), (f, g, h), peepholes = states, cell.functions, cell.peepholes

@@ -11,6 +11,7 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Count, Derived
 from whynx.ops.base import Operator
+from whynx.ops.differences import Difference
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled
 from whynx.ops.regions import Position, Region, regional
@@ -38,6 +39,18 @@ TRANSFORMS = (
     "asymmetric",
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
+)
+ROUNDED_SCALE = Difference(
+    "Resize",
+    "to the nearest pixel, at sizes whose ratio float32 cannot hold",
+    "picks each pixel by the exact ratio",
+    "picks some of their neighbours",
+)
+SAME_SIZE = Difference(
+    "Resize",
+    "by scales that leave every size as it is",
+    "still moves the samples",
+    "copies the input",
 )
 
 
@@ -196,7 +209,7 @@ class Resize(Operator):
             case "pytorch_half_pixel" if output == 1:
                 return at
             case "half_pixel_symmetric" if scale is not None:
-                return (length - output / scale) / 2 + unscaled(at + 0.5) - 0.5
+                return unscaled(at + 0.5 + (length * scale - output) / 2) - 0.5
             case "tf_crop_and_resize":
                 steps = at * (length - 1) / (output - 1) if output > 1 else at + (length - 1) / 2
                 exact = sampling.start * (length - 1) + steps * (sampling.end - sampling.start)
@@ -258,6 +271,17 @@ class Resize(Operator):
             limits = np.iinfo(x.dtype)
             result = result.round(6 if truncates else 0).clip(limits.min, limits.max)
         return result.astype(x.dtype, copy=False)
+
+    def difference(self, *operands: Any) -> Difference | None:
+        changed = [sampling for sampling in self.samplings(*operands) if not sampling.is_identity]
+        if changed and all(s.length == s.output and s.scale != 1 for s in changed):
+            return SAME_SIZE if self.mode != "nearest" else None
+        for exact in changed:
+            if self.mode == "nearest" and exact.scale is None and exact.output:
+                rounded = exact._replace(scale=float(np.float32(int(exact.output) / int(exact.length))))
+                if (self.taps(exact).indices != self.taps(rounded).indices).any():
+                    return ROUNDED_SCALE
+        return None
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         pairs = zip(self.samplings(*operands), position)

@@ -12,6 +12,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, Count, Derived, Setting
 from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, per_channel
+from whynx.ops.differences import Difference
 from whynx.ops.numerics import as_real, widened
 from whynx.ops.operands import filled
 from whynx.ops.origins import opaque
@@ -30,6 +31,13 @@ from whynx.shapes import Array, Shape, Shaped, product
 
 # Along one axis: the pixels that each point reads, with their weights. An index of -1 reads a zero.
 Neighbours: TypeAlias = list[tuple[Array, Array]]
+
+LONE_CORNER = Difference(
+    "AffineGrid",
+    "with align_corners and a size of 1",
+    "puts that one point at -1",
+    "puts it at 1",
+)
 
 
 def neighbours(at: Array, mode: str, length: int) -> Neighbours:
@@ -128,6 +136,13 @@ class AffineGrid(Operator):
         for entry in sizes:
             require_at_least(entry, 0)
         return (batch.size, *(entry.size for entry in sizes), len(sizes))
+
+    def difference(self, theta: Shaped, size: Shaped) -> Difference | None:
+        return (
+            LONE_CORNER
+            if self.align_corners and any(entry.size == 1 for entry in entries(size)[2:])
+            else None
+        )
 
     def run(self, theta: Array, size: Array) -> Array:
         def centres(count: int) -> Array:

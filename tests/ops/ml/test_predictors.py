@@ -45,7 +45,7 @@ def test_tree_regressor_matches_onnxruntime(rng, monkeypatch):
     check_node(
         "TreeEnsembleRegressor",
         rows(rng),
-        **random_trees(rng, "target", [0, 2][:count]),
+        **random_trees(rng, "target", range(count)),
         n_targets=count,
         base_values=pick(rng, None, normal(rng, count).tolist()),
         aggregate_function=pick(rng, "SUM", "AVERAGE", "MIN", "MAX"),

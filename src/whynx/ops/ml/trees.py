@@ -27,6 +27,18 @@ TWO_SCORED_CLASSES = Difference(
     "gives the label of the top score",
     "gives 1 wherever the second score is above 0, and 0 elsewhere",
 )
+UNSCORED_TARGET = Difference(
+    "TreeEnsembleRegressor",
+    "with a base value for a target that no leaf names",
+    "gives that target its base value",
+    "gives it 0",
+)
+MISSING_IS_UNEQUAL = Difference(
+    "A tree",
+    "that tests a NaN with BRANCH_NEQ",
+    "follows nodes_missing_value_tracks_true",
+    "always takes the true branch",
+)
 
 
 class Trees(Predictor):
@@ -56,6 +68,10 @@ class Trees(Predictor):
             features, Derived("the number of features that the trees read", self.forest.feature_count)
         )
         return rows
+
+    def difference(self, *_: Any) -> Difference | None:
+        unequal = (self.forest.modes == Mode.NEQ) & ~self.forest.missing_is_true
+        return MISSING_IS_UNEQUAL if unequal.any() else None
 
     def scores(self, x: Array) -> Array:
         """Before the transform."""
@@ -139,7 +155,9 @@ class TreeEnsembleRegressor(Trees):
         return transformed(self.scores(x), self.post_transform).astype(FLOAT32, copy=False)
 
     def difference(self, *_: Any) -> Difference | None:
-        return self.lone_score_difference(self.forest.target_count)
+        if not np.isin(np.flatnonzero(self.base), self.forest.targets).all():
+            return UNSCORED_TARGET
+        return self.lone_score_difference(self.forest.target_count) or super().difference()
 
 
 @operator("TreeEnsembleClassifier", domain=ML)
@@ -176,7 +194,9 @@ class TreeEnsembleClassifier(Trees, Classifier):
         return self.labels[winners], scores.astype(FLOAT32, copy=False)
 
     def difference(self, *_: Any) -> Difference | None:
-        return TWO_SCORED_CLASSES if len(self.labels) == 2 and self.lone_column is None else None
+        return (
+            TWO_SCORED_CLASSES if len(self.labels) == 2 and self.lone_column is None else super().difference()
+        )
 
 
 @operator("TreeEnsemble", since=5, domain=ML)
@@ -238,4 +258,4 @@ class TreeEnsemble(Trees):
         return transformed(self.scores(x), self.post_transform).astype(x.dtype, copy=False)
 
     def difference(self, *_: Any) -> Difference | None:
-        return self.lone_score_difference(self.forest.target_count)
+        return self.lone_score_difference(self.forest.target_count) or super().difference()
