@@ -63,9 +63,13 @@ class Peer:
         self._temporary.cleanup()
 
     @property
+    def name(self) -> str:
+        return self.spec.label.partition("@")[0]
+
+    @property
     def title(self) -> str:
         """As a report names it: `web 1.17.1`."""
-        return f"{self.spec.label.partition('@')[0]} {self.version}".strip()
+        return f"{self.name} {self.version.partition('-')[0]}".strip()
 
     def start(self) -> None:
         """Wait until the runtime is ready. Raises if it cannot be."""

@@ -161,7 +161,8 @@ class Web:
             raise ImportError(f"there is no `{names[0]}` to run")
         (folder / "page.html").write_text(
             f'<script>{TRIAL}{WEB}</script><script src="ort.min.js"></script>'
-            '<script>ort.env.wasm.numThreads = 1; ort.env.wasm.wasmPaths = new URL(".", location).href</script>'
+            "<script>ort.env.wasm.numThreads = 1;"
+            'ort.env.wasm.wasmPaths = new URL(".", location).href</script>'
         )
         secret = secrets.token_hex(16)
         handler = functools.partial(Files, secret=secret, folders=[folder, package / "dist"])

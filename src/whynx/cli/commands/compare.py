@@ -1,0 +1,64 @@
+"""whynx compare"""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from whynx.cli.feeds import announce, feed_arguments
+from whynx.cli.output import FAULT, json_option, print_json
+from whynx.cli.peers import chosen_peers, peer_options, print_comparison
+
+
+@click.command("compare")
+@click.argument("model")
+@feed_arguments
+@peer_options
+@json_option
+@click.option("--html", metavar="FILE", help="Also write the report as one page that works offline.")
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    names: tuple[str, ...],
+    program: str | None,
+    timeout: float | None,
+    as_json: bool,
+    html: str | None,
+) -> None:
+    """Find the first node that another runtime gets wrong.
+
+    Give --with once for each peer. Exits with 1 if a peer, or the model, is at fault.
+    """
+    from whynx.formats import load_model, write_atomically
+    from whynx.peers import TIME_LIMIT, Peer, peer_names
+    from whynx.tools.comparison import compare, render_page
+    from whynx.tools.inputs import gather_feeds
+
+    if names:  # in `--with tvm openvino`, the second peer arrives among the inputs
+        more = [
+            item
+            for item in inputs
+            if not os.path.exists(item) and item.split("@")[0].split(":")[0] in peer_names()
+        ]
+        names, inputs = (*names, *more), tuple(item for item in inputs if item not in more)
+    if not (specs := chosen_peers(names, program)):
+        raise click.UsageError("name a peer with --with or --command; whynx peers lists them")
+    loaded = load_model(model)
+    announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
+    comparisons = []
+    for spec in specs:
+        with Peer(spec, timeout or TIME_LIMIT) as peer:
+            comparisons.append(compare(loaded, feeds.values, peer))
+        if not as_json:
+            click.echo("\n" * (len(comparisons) > 1), nl=False)
+            print_comparison(comparisons[-1])
+    if html:
+        with write_atomically(html) as file:
+            file.write(render_page(os.path.basename(model), comparisons).encode())
+    if as_json:
+        print_json(comparisons)
+    if any(comparison.blame for comparison in comparisons):
+        raise click.exceptions.Exit(FAULT)

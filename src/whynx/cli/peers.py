@@ -1,0 +1,60 @@
+"""What the commands that use a peer have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from whynx.cli.feeds import Command
+from whynx.cli.output import paint, print_diagnostics
+from whynx.diagnostics import escaped
+from whynx.diagnostics.render import LINE_LIMIT, clipped
+
+if TYPE_CHECKING:
+    from whynx.peers import PeerSpec
+    from whynx.tools.comparison import Comparison
+
+
+def peer_options(command: Command) -> Command:
+    """Adds the parameters `names`, `program` and `timeout`."""
+    for add in (
+        click.option(
+            "--timeout",
+            type=click.FloatRange(min=0, min_open=True),
+            metavar="SECONDS",
+            help="Time limit of one trial, past which the peer hangs. The default is 300.",
+        ),
+        click.option(
+            "--command", "program", metavar="CMD", help="A peer run as CMD model.onnx inputs.npz outputs.npz."
+        ),
+        click.option(
+            "--with",
+            "names",
+            multiple=True,
+            metavar="PEER",
+            help="Such as openvino, web@1.17.1 or onnxruntime:optimize=off. See whynx peers.",
+        ),
+    ):
+        command = add(command)
+    return command
+
+
+def chosen_peers(names: Sequence[str], program: str | None) -> list[PeerSpec]:
+    from whynx.peers import command_peer, find_peer
+
+    return [*map(find_peer, names), *([] if program is None else [command_peer(program)])]
+
+
+def print_comparison(comparison: Comparison) -> None:
+    verdict = paint(comparison.verdict, "error" if comparison.blame else "help")
+    click.echo(f"{verdict}: {paint(escaped(comparison.headline), 'headline')}")
+    previous = None
+    for label, text in comparison.details():
+        shown = paint(f"{'' if label == previous else label:<10}", "label")
+        click.echo(f"  {shown} {escaped(clipped(text, LINE_LIMIT))}")
+        previous = label
+    if comparison.diagnostic is not None:
+        click.echo()
+        print_diagnostics([comparison.diagnostic], err=False)

@@ -1,0 +1,127 @@
+"""Which nodes a peer refuses to load, from their types alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.analysis import analyse
+from whynx.formats import Weight
+from whynx.interpreter import Scope
+from whynx.interpreter.bodies import needed_nodes, subgraphs_of
+from whynx.peers import Failure
+from whynx.shapes import Info
+from whynx.shapes.elements import onnx_type
+from whynx.tools.comparison.case import Case, outer_reads, results_of
+from whynx.tools.comparison.copies import Copier, Place, assemble, nodes_within, place_of
+from whynx.tools.comparison.trials import Examiner
+
+
+@dataclass
+class Kind:
+    """Nodes that one question to the peer settles: the same operator, attributes, types and ranks."""
+
+    node: ir.Node
+    scope: Scope
+    places: list[Place] = field(default_factory=list)
+
+    @property
+    def operands(self) -> list[Info]:
+        return [self.scope.info(value) for value in self.node.inputs if value is not None]
+
+
+def refused_kinds(examiner: Examiner, model: ir.Model) -> Iterator[tuple[Kind, Failure]]:
+    """Loads many kinds side by side, and halves each set that is refused."""
+
+    def sift(kinds: Sequence[Kind]) -> Iterator[tuple[Kind, Failure]]:
+        failure = examiner.run(_side_by_side(model, kinds), load_only=True).failure
+        if failure is not None and len(kinds) == 1:
+            yield kinds[0], failure
+        elif failure is not None:
+            yield from sift(kinds[: len(kinds) // 2])
+            yield from sift(kinds[len(kinds) // 2 :])
+
+    kinds = list(_kinds(analyse(model)))
+    plain = [kind for kind in kinds if not list(subgraphs_of(kind.node))]
+    refused = list(sift(plain)) if plain else []
+    yield from refused
+    culprits = {kind.node for kind, _ in refused}
+    for kind in reversed(kinds):  # inner ones first: a loop answers only for what its body does not explain
+        if kind not in plain and culprits.isdisjoint(nodes_within(model, [kind.node])):
+            for found in sift([kind]):
+                culprits.add(kind.node)
+                yield found
+
+
+def _kinds(root: Scope) -> Iterator[Kind]:
+    kinds: dict[object, Kind] = {}
+    for scope in root.walk():
+        within: list[str] = []
+        outer: Scope | None = scope
+        while outer is not None and outer.caller is not None:
+            within.insert(0, str(place_of(outer.caller)))
+            outer = outer.parent
+        invalid = {fault.site.node for fault in scope.faults}
+        for node in needed_nodes(scope.body.graph, scope.body.graph.outputs):
+            kind = Kind(node, scope)
+            untyped = any(_type_of(info) is None for info in kind.operands)
+            if untyped or node in invalid or node.op_identifier() in scope.body.model.functions:
+                continue
+            attributes = [
+                (item.name, item.value.dtype if item.type == ir.AttributeType.TENSOR else str(item.value))
+                if item.type != ir.AttributeType.GRAPH
+                else item.value
+                for item in scope.body.attributes_of(node)
+            ]
+            operands = [(str(_type_of(i)), i.dims and len(i.dims), i.is_constant) for i in kind.operands]
+            key = (node.op_identifier(), *attributes, *operands, len(node.outputs))
+            kinds.setdefault(key, kind).places.append(replace(place_of(node), within=tuple(within)))
+    return iter(kinds.values())
+
+
+def _type_of(info: Info) -> ir.TypeProtocol | None:
+    if info.kind == "tensor":
+        return None if info.element_type is None else ir.TensorType(onnx_type(info.element_type))
+    inner = info.inner and _type_of(info.inner)
+    container = {"sequence": ir.SequenceType, "optional": ir.OptionalType}.get(info.kind)
+    return container(inner) if container and inner else None
+
+
+class _Numbering(Copier):
+    """Nodes from different scopes may share names."""
+
+    def __init__(self, scope: Scope, number: int) -> None:
+        super().__init__(scope.body)
+        self.number = number
+
+    def name(self, name: str | None) -> str | None:
+        return name and f"{name}_{self.number}"
+
+
+def _side_by_side(model: ir.Model, kinds: Sequence[Kind]) -> Case:
+    inputs, weights, outputs, nodes, opsets = [], [], [], [], dict(model.opset_imports)
+    for number, kind in enumerate(kinds):
+        copier = _Numbering(kind.scope, number)
+        for value in outer_reads(kind.node):
+            info, copy = kind.scope.info(value), copier.value(value)
+            if copy.const_value is None and info.is_constant:
+                copy.const_value = Weight(np.asarray(info.content))
+            if copy.const_value is not None:
+                weights.append(copy)
+            elif kind.scope.infos.get(value, info) is None:  # a function's input that the call left out
+                copy.name = ""
+            else:
+                copy.type = _type_of(info)
+                sizes = [dim if isinstance(dim, int) else None for dim in info.dims or ()]
+                copy.shape = None if info.dims is None else ir.Shape(sizes)
+                inputs.append(copy)
+        nodes.append(copier.node(kind.node))
+        for value in results_of(kind.node):
+            outputs.append(copy := copier.value(value))
+            copy.type, copy.shape = _type_of(kind.scope.info(value)) or value.type, None
+        opsets = {**kind.scope.body.opsets, **opsets}
+    graph = ir.Graph(inputs, outputs, nodes=nodes, initializers=weights, name="probe")
+    return Case(assemble(model, graph, opsets), {})

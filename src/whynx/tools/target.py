@@ -1,0 +1,61 @@
+"""`whynx check --target`: the nodes that a peer cannot run."""
+
+from __future__ import annotations
+
+from whynx.diagnostics import Diagnostic, Note
+from whynx.diagnostics.codes.peers import PEER_CANNOT_RUN
+from whynx.explain.words import listed
+from whynx.formats import LoadedModel
+from whynx.peers import Failure, Peer, find_peer
+from whynx.shapes import Info
+from whynx.shapes.elements import type_name
+from whynx.tools.comparison.soundness import case_of, diagnose_model
+from whynx.tools.comparison.support import Kind, refused_kinds
+from whynx.tools.comparison.trials import Examiner
+
+MESSAGE_LINES = 6
+
+
+def check_target(loaded: LoadedModel, peer: str) -> list[Diagnostic]:
+    """Asks the peer to load the model, and then each kind of node in it. Nothing is run."""
+    with Peer(find_peer(peer)) as process:
+        examiner = Examiner(process)
+        failure = examiner.first_run(case_of(loaded, {}), load_only=True).failure
+        title = process.title
+        found = [
+            Diagnostic(
+                PEER_CANNOT_RUN, f"{title} does not take the model as it stands", (Note("note", note),)
+            )
+            for note in examiner.notes
+        ]
+        if failure is None or diagnose_model(loaded):  # an unsound model has diagnostics of its own
+            return found
+        if examiner.takes_nothing:
+            headline = f"{title} runs nothing at opset {loaded.model.opset_imports.get('', 13)}"
+            return [*found, Diagnostic(PEER_CANNOT_RUN, headline, _said(failure))]
+        nodes = [_refused(title, kind, why) for kind, why in refused_kinds(examiner, loaded.model)]
+        whole = f"{title} takes each node alone, but not the whole model"
+        advice = (f"whynx compare MODEL --with {peer} finds the nodes that it refuses together",)
+        return [*found, *(nodes or [Diagnostic(PEER_CANNOT_RUN, whole, _said(failure), advice)])]
+
+
+def _refused(peer: str, kind: Kind, failure: Failure) -> Diagnostic:
+    node, types = kind.node, [_type(info) for info in kind.operands]
+    opset = kind.scope.body.opset_of(node)
+    on_types = f" on {listed(dict.fromkeys(types))}" if types else ""
+    places = [" in ".join([str(place), *reversed(place.within)]) for place in kind.places]
+    return Diagnostic(
+        PEER_CANNOT_RUN,
+        f"{peer} cannot run {node.op_type}{on_types} at opset {opset}",
+        (Note("nodes" if len(places) > 1 else "node", listed(places, limit=4)), *_said(failure)),
+        facts={"op_type": node.op_type, "opset": opset, "types": types, "nodes": kind.places},
+    )
+
+
+def _type(info: Info) -> str:
+    return type_name(info.dtype) if info.kind == "tensor" else info.kind
+
+
+def _said(failure: Failure) -> tuple[Note, ...]:
+    lines = [line.strip() for line in failure.message.splitlines() if line.strip()]
+    return tuple(Note("peer said", line) for line in lines[-MESSAGE_LINES:])
