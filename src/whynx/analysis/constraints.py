@@ -9,6 +9,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from whynx.analysis.inputs import analyse, describe_inputs
+from whynx.analysis.notation import spelled
 from whynx.analysis.reach import analysed_nodes, certain_scopes, defined_at
 from whynx.interpreter import Scope
 from whynx.ops.base import Operator
@@ -69,10 +70,13 @@ def _size_constraints(scope: Scope) -> Iterator[Constraint]:
         terms = terms_of(guard.value).items()
         left: Dim = sum(Expr({monomial: factor}) for monomial, factor in terms if monomial and factor > 0)
         sides = left, left - guard.value
-        text = f"{sides[0]} {'=' if guard.exact else '≥'} {sides[1]}"
-        if len(text) <= 120 and "select" not in text and str(LARGEST_SIZE) not in text:
+        text = f"{spelled(sides[0])} {'=' if guard.exact else '≥'} {spelled(sides[1])}"
+        if len(text) <= 120 and " if " not in text and str(LARGEST_SIZE) not in text:
             yield Constraint(
-                "size", text, symbols[0].name, reason="or one is 1" * (guard.guess and guard.exact)
+                "size",
+                text,
+                symbols[0].name,
+                reason="unless one side is 1, and broadcasts" * (guard.guess and guard.exact),
             )
     for symbol, guards in alone.items():
         if constraint := _sizes_that_pass(symbol.name, guards):
@@ -99,7 +103,11 @@ def _sizes_that_pass(name: str, guards: list[Guard]) -> Constraint | None:
     tried = range(low, min(low + SAMPLED_SIZES, high + 1) if periodic else low + 1)
     sizes = [size for size in tried if all(passes(guard, size) for guard in periodic)]
     if not sizes:
-        return Constraint("size", " and ".join(map(str, periodic[:3])), name)
+        return Constraint(
+            "size",
+            " and ".join(f"{spelled(g.value)} {'=' if g.exact else '≥'} 0" for g in periodic[:3]),
+            name,
+        )
     low, kind = sizes[0], ""
     if sizes != list(range(low, tried.stop)):
         step = sizes[1] - low if sizes[1:] else 0

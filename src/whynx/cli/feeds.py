@@ -29,7 +29,7 @@ def feed_arguments(command: Command) -> Command:
             "dims",
             multiple=True,
             metavar="NAME=N",
-            callback=_parse_sizes,
+            callback=parse_sizes,
             help="Size of a free dimension in made-up inputs. The default is 1.",
         ),
         click.argument("inputs", nargs=-1),
@@ -38,9 +38,7 @@ def feed_arguments(command: Command) -> Command:
     return command
 
 
-def _parse_sizes(
-    context: click.Context, parameter: click.Parameter, items: tuple[str, ...]
-) -> dict[str, int]:
+def parse_sizes(context: click.Context, parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, int]:
     sizes = {}
     for item in items:
         name, _, size = (part.strip() for part in item.rpartition("="))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from whynx.analysis.notation import spelled
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.bugs import PLEASE_REPORT, raised_notes
 from whynx.diagnostics.codes.bugs import UNFORESEEN
@@ -32,7 +33,6 @@ from whynx.diagnostics.render import clipped
 from whynx.explain.history import Birth, History
 from whynx.explain.scene import Scene
 from whynx.explain.size_faults import bad_axis, bad_rank, size_mismatch
-from whynx.explain.sizes import spelled
 from whynx.explain.value_faults import bad_value, out_of_range
 from whynx.explain.words import in_bytes, listed, short
 from whynx.shapes import Expr
@@ -77,10 +77,14 @@ def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
             return scene.diagnostic(BAD_ATTRIBUTE, headline + needs, facts={"attribute": fault.name})
         case BadAttribute():
             value = clipped(repr(list(fault.value) if isinstance(fault.value, tuple) else fault.value), 80)
-            headline = f"the attribute {fault.name} of {scene.node_name} is {value}, but must be {fault.needs}"
+            headline = (
+                f"the attribute {fault.name} of {scene.node_name} is {value}, but must be {fault.needs}"
+            )
             return scene.diagnostic(BAD_ATTRIBUTE, headline, facts={"attribute": fault.name})
         case MissingValue():
-            return scene.diagnostic(MISSING_VALUE, f"{short(fault.name)} has no value when {scene.node_name} reads it")
+            return scene.diagnostic(
+                MISSING_VALUE, f"{short(fault.name)} has no value when {scene.node_name} reads it"
+            )
         case UnknownOperator():
             name = short(".".join(filter(None, [fault.domain, fault.op_type])))
             return scene.diagnostic(UNKNOWN_OPERATOR, f"whynx does not know the operator {name}")
@@ -114,7 +118,11 @@ def _too_large(scene: Scene, fault: OutOfMemory) -> Diagnostic:
     past_limit = size > limits.tensor_bytes
     tensor = "a tensor" if secret else f"a tensor of shape {list(fault.shape)} ({in_bytes(size)})"
     room = f"the limit of {in_bytes(limits.tensor_bytes)}" if past_limit else "the free memory"
-    subject = f"{listed(free, limit=3)} {'make' if free[1:] else 'makes'} {scene.node_name} build" if free else f"{scene.node_name} builds"
+    subject = (
+        f"{listed(free, limit=3)} {'make' if free[1:] else 'makes'} {scene.node_name} build"
+        if free
+        else f"{scene.node_name} builds"
+    )
     notes = [
         Note("size", f"axis {axis} = {spelled(traced.formula)}{'' if secret else f' = {length}'}")
         for length, axis, traced in ranked

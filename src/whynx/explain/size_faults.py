@@ -10,13 +10,25 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from whynx.analysis.notation import spelled
 from whynx.diagnostics import Diagnostic, Dimension, Element, Note, Repair
 from whynx.diagnostics.codes.runs import BAD_AXIS, BAD_RANK, BAKED_SIZE, SIZE_MISMATCH, TOO_LONG, UNFIT_SIZE
-from whynx.diagnostics.faults import Axis, BadAxis, BadRank, Count, Derived, Entry, Setting, Size, SizeMismatch, size_of
+from whynx.diagnostics.faults import (
+    Axis,
+    BadAxis,
+    BadRank,
+    Count,
+    Derived,
+    Entry,
+    Setting,
+    Size,
+    SizeMismatch,
+    size_of,
+)
 from whynx.explain.nearby import Group, Option, Search, dim_name
 from whynx.explain.places import chain, node_name
 from whynx.explain.scene import Scene
-from whynx.explain.sizes import Traced, spelled
+from whynx.explain.sizes import Traced
 from whynx.explain.words import counted, listed, short
 from whynx.shapes import Expr, Symbol
 
@@ -75,17 +87,25 @@ def size_notes(scene: Scene, size: Size, traced: Traced) -> list[Note]:
         return [Note("size", f"{name} is {number}, from {made}"), *notes[:3]] if made else []
     path = f", by {chain(birth.node for birth in traced.path)}" if traced.path else ""
     if traced.data is not None:
-        inputs = listed((short(each.name) for each in scene.history.inputs_behind(traced.data.operands)), limit=3)
+        inputs = listed(
+            (short(each.name) for each in scene.history.inputs_behind(traced.data.operands)), limit=3
+        )
         text = f"{name} is {number}: {node_name(traced.data.node)} decides it from the values{' of ' * bool(inputs)}{inputs}"
     elif isinstance(formula, Expr):
-        forms = [name, spelled(formula), *([] if number == "hidden" else [spelled(formula, numbers=True), number])]
+        forms = [
+            name,
+            spelled(formula),
+            *([] if number == "hidden" else [spelled(formula, numbers=True), number]),
+        ]
         if len(forms := list(dict.fromkeys(forms))) <= 2 and forms[0] == spelled(formula):
             return []
         text = " = ".join(forms) + path
     elif traced.free:
         text = f"{name} is {number}, from {listed(traced.free, limit=3)}{path}"
     elif anchors := [anchor for anchor in traced.anchors if str(anchor) != name]:
-        text = f"{name} is {number}, fixed by {listed((f'the {a.holder} {a}' for a in anchors), limit=2)}{path}"
+        text = (
+            f"{name} is {number}, fixed by {listed((f'the {a.holder} {a}' for a in anchors), limit=2)}{path}"
+        )
     else:
         return []
     return [Note("size", text)]
@@ -108,7 +128,9 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
     if axes and scene.outputs and not secret:
         search = Search(scene.history.model, scene.history.feeds, scene.outputs)
         options = list(islice(search.options(_likeliest_first(axes, traces)), 2))
-        facts["would_work"] = [{"axes": o.group, "sizes": o.sizes, "along": list(o.along.items())} for o in options]
+        facts["would_work"] = [
+            {"axes": o.group, "sizes": o.sizes, "along": list(o.along.items())} for o in options
+        ]
     written = [birth.node for traced in traces for birth in traced.path[-1:]]
     one_input = len({axis.name for axis in axes}) == 1 and len(axes) == len(free)
     if not (options and one_input):
@@ -117,7 +139,13 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
         advice = [_suggestion(scene, option) for option in options]
         source = options[0].group[0] if options else next(iter(free), None)
         return scene.diagnostic(
-            SIZE_MISMATCH, headline, [*inputs, *notes, *why], help=advice, facts=facts, source=source, written=written
+            SIZE_MISMATCH,
+            headline,
+            [*inputs, *notes, *why],
+            help=advice,
+            facts=facts,
+            source=source,
+            written=written,
         )
     option, before = options[0], [*inputs, *notes, Note("why", needs)]
     axis = option.group[0]
@@ -170,7 +198,9 @@ def _disagreement(scene: Scene, fault: SizeMismatch, traces: Sequence[Traced]) -
         clauses.reverse()
         relation = {"at least": "at most", "at most": "at least"}.get(relation, relation)
     (name, number, _, _), (other_name, other_number, other, _) = clauses
-    verb = {"equal": "equal", "broadcast": "match", "multiple of": "be a multiple of"}.get(relation, f"be {relation}")
+    verb = {"equal": "equal", "broadcast": "match", "multiple of": "be a multiple of"}.get(
+        relation, f"be {relation}"
+    )
     target = other_number if isinstance(other, int) else f"{other_name.rstrip(',')}, which is {other_number}"
     return f"{name} is {number}, but must {verb} {target}"
 
@@ -196,7 +226,12 @@ def _suggestion(scene: Scene, option: Option) -> str:
 
 
 def too_long(
-    scene: Scene, group: Group, size: int, most: int, before: Iterable[Note], facts: dict[str, Any] | None = None
+    scene: Scene,
+    group: Group,
+    size: int,
+    most: int,
+    before: Iterable[Note],
+    facts: dict[str, Any] | None = None,
 ) -> Diagnostic:
     axis = group[0]
     cuts = [f"feeds[{a.name!r}] = feeds[{a.name!r}][{':, ' * a.axis}:{most}]" for a in group[:4]]
@@ -212,7 +247,12 @@ def too_long(
 
 
 def _baked(
-    scene: Scene, option: Option, size: int, traces: Sequence[Traced], before: list[Note], facts: dict[str, Any]
+    scene: Scene,
+    option: Option,
+    size: int,
+    traces: Sequence[Traced],
+    before: list[Note],
+    facts: dict[str, Any],
 ) -> Diagnostic:
     """The input is declared free, but one size alone works."""
     axis, only = option.group[0], option.sizes[0]
@@ -226,7 +266,13 @@ def _baked(
         headline += ", which was baked in at export"
         label = name or f"axis{axis.axis}"
         advice.append(f"or free it: whynx fix MODEL --dynamic {axis.name}:{axis.axis}={label} -o FIXED")
-        arguments = {"input": axis.name, "axis": axis.axis, "name": label, "size": only, "constants": constants}
+        arguments = {
+            "input": axis.name,
+            "axis": axis.axis,
+            "name": label,
+            "size": only,
+            "constants": constants,
+        }
         repairs.append(Repair("make_dynamic", f"let {axis} decide {listed(constants)}", arguments))
     return scene.diagnostic(
         BAKED_SIZE if constants else SIZE_MISMATCH,
@@ -258,14 +304,22 @@ def _shape_origin(scene: Scene, operand: Any) -> list[Note]:
     made = getattr(birth, "node", None)
     if made is None:
         return scene.input_notes(inputs)
-    reads = listed((scene.history.describe(o) for o in getattr(birth, "operands", ()) if o is not None), limit=3)
+    reads = listed(
+        (scene.history.describe(o) for o in getattr(birth, "operands", ()) if o is not None), limit=3
+    )
     return [*scene.input_notes(inputs), Note("made by", f"{node_name(made)}{', on ' * bool(reads)}{reads}")]
 
 
 def bad_rank(scene: Scene, fault: BadRank) -> Diagnostic:
     least, most = fault.least, fault.most
     wanted = (
-        str(least) if least == most else f"at least {least}" if most is None else f"{least} to {most}" if least else f"at most {most}"
+        str(least)
+        if least == most
+        else f"at least {least}"
+        if most is None
+        else f"{least} to {most}"
+        if least
+        else f"at most {most}"
     )
     like = "" if fault.like is None else f", to go with {scene.name_of(fault.like)}"
     name, rank = scene.name_of(fault.operand), fault.operand.ndim
@@ -285,12 +339,16 @@ def bad_axis(scene: Scene, fault: BadAxis) -> Diagnostic:
     traced = scene.sizes.trace(fault.axis)
     subject = str(traced.formula) if isinstance(traced.formula, Expr) else size_name(scene, fault.axis)
     name = scene.name_of(fault.operand) if fault.rank == fault.operand.ndim else "the result"
-    reason = "that axis is named twice" if fault.repeated else f"{name} has {counted(fault.rank, 'axis', 'axes')}"
+    reason = (
+        "that axis is named twice" if fault.repeated else f"{name} has {counted(fault.rank, 'axis', 'axes')}"
+    )
     allowed = f"{-fault.rank} to {fault.rank - 1}" if fault.rank else "no axis"
     return scene.diagnostic(
         BAD_AXIS,
         f"{subject} is {_number(scene, fault.axis)} at {scene.node_name}, but {reason}",
-        dict.fromkeys([*scene.input_notes(item.name for item in traced.free), *_shape_origin(scene, fault.operand)]),
+        dict.fromkeys(
+            [*scene.input_notes(item.name for item in traced.free), *_shape_origin(scene, fault.operand)]
+        ),
         [Note("allowed", f"{allowed}, each once" if fault.repeated else allowed)],
         facts={"rank": fault.rank},
         source=next(iter(traced.free), None),

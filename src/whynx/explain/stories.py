@@ -8,12 +8,13 @@ from itertools import islice
 import numpy as np
 import onnx_ir as ir
 
+from whynx.analysis.notation import spelled
 from whynx.diagnostics import Element, Note
 from whynx.explain.elements import Spot, Term
 from whynx.explain.history import Argument, reads_only_shape
 from whynx.explain.places import chain, node_name
 from whynx.explain.scene import Scene
-from whynx.explain.sizes import Question, spelled
+from whynx.explain.sizes import Question
 from whynx.explain.words import listed, position_of, short
 from whynx.shapes import STRING, type_name
 
@@ -61,7 +62,9 @@ def _formula(scene: Scene, term: Term, depth: int, numbers: bool, nested: bool =
         return scene.value_of(term) if numbers or is_plain_number else label(scene, term)
     op_type = birth.node.op_type
     infix = _INFIX.get(op_type)
-    parts = [_formula(scene, scene.elements.term(*spot), depth - 1, numbers, bool(infix)) for spot in term.parts]
+    parts = [
+        _formula(scene, scene.elements.term(*spot), depth - 1, numbers, bool(infix)) for spot in term.parts
+    ]
     if infix:
         return f"({f' {infix} '.join(parts)})" if nested else f" {infix} ".join(parts)
     return f"{type_name(term.array.dtype) if op_type == 'Cast' else short(op_type)}({', '.join(parts)})"
@@ -74,7 +77,9 @@ def _magnitude(term: Term) -> float:
 def _line_to_source(scene: Scene, term: Term) -> tuple[list[Term], int]:
     """The terms from `term` back to the input element most likely at fault, and how many had a sure part."""
     for loosely in (False, True):
-        lines = list(islice((line for line in scene.elements.ancestry(term, loosely=loosely) if line[-1].is_input), 50))
+        lines = list(
+            islice((line for line in scene.elements.ancestry(term, loosely=loosely) if line[-1].is_input), 50)
+        )
         if lines:
             return max(lines, key=lambda line: _magnitude(line[-1])), 0 if loosely else len(lines)
     return [term], 0
@@ -106,7 +111,11 @@ def tell(scene: Scene, spot: Spot, remark: str = "") -> Story:
     if root is not term and term.element:
         notes.append(Note("selects", f"{label(scene, term)}, which is {scene.value_of(term)}"))
     notes.extend(_computation(scene, line))
-    steps = [step.node for each in reversed(line) for step in (*([each.birth.step] if each.birth else ()), *each.path)]
+    steps = [
+        step.node
+        for each in reversed(line)
+        for step in (*([each.birth.step] if each.birth else ()), *each.path)
+    ]
     if root.is_input and root.element and (sure == 1 or not inputs):
         inputs = [root.element.name]
     before = [*scene.input_notes(inputs), *([Note("through", chain(steps))] if steps else ()), *notes]

@@ -1,0 +1,68 @@
+"""whynx check"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from whynx.cli.output import (
+    FAULT,
+    OUR_BUG,
+    json_option,
+    print_diagnostics,
+    print_heading,
+    print_json,
+    print_rows,
+)
+from whynx.diagnostics.errors import EngineError
+
+if TYPE_CHECKING:
+    from whynx.tools.check import Report
+
+
+@click.command("check")
+@click.argument("model")
+@click.argument("inputs", nargs=-1)
+@click.option("--hide-values", is_flag=True, help="Leave the inputs' values out of every message.")
+@json_option
+@click.pass_context
+def command(
+    ctx: click.Context, model: str, inputs: tuple[str, ...], hide_values: bool, as_json: bool
+) -> None:
+    """Find all that is wrong with a model, and what its inputs must satisfy.
+
+    With INPUTS, given as for `run`, it also runs the model, and traces any fault, NaN or infinity to its source.
+    """
+    from whynx.formats import load_model, read_feeds
+    from whynx.tools.check import check
+
+    loaded = load_model(model)
+    report = check(loaded, read_feeds(inputs, loaded.model) if inputs else None, hide_values=hide_values)
+    if as_json:
+        print_json(report)
+    else:
+        _print(report)
+    if report.errors:
+        ctx.exit(OUR_BUG if report.errors[0].code.exception is EngineError else FAULT)
+
+
+def _print(report: Report) -> None:
+    from whynx.explain.words import counted
+
+    print_diagnostics(report.diagnostics, err=False)
+    if report.diagnostics:
+        click.echo()
+    if report.constraints and not report.errors:
+        print_heading("inputs must satisfy")
+        print_rows(
+            (item.text, item.reason + ("" if item.is_whole else ", where a run reads it"))
+            for item in report.constraints
+        )
+        click.echo()
+    errors, warnings = len(report.errors), len(report.diagnostics) - len(report.errors)
+    verdict = counted(errors, "error") if errors else "no errors"
+    verdict += f", {counted(warnings, 'warning')}" if warnings else ""
+    verdict += "; the inputs run, and every output is finite" if report.ran else ""
+    more = f"; `whynx explain {report.diagnostics[0].code}` tells more" if report.diagnostics else ""
+    click.echo(verdict + more)

@@ -1,0 +1,51 @@
+"""The page of one of whynx's codes, and the meaning of other runtimes' messages."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+
+from whynx.diagnostics.codes import all_codes
+
+PASTE_LIMIT = 20_000  # characters looked at, at each end of a long log
+
+
+@dataclass(frozen=True)
+class Page:
+    """`text` is Markdown."""
+
+    code: str
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """Another runtime's message: what it means, its causes with the likeliest first, and what to run next."""
+
+    meaning: str
+    causes: list[str]
+    commands: list[str]
+    codes: list[str]
+
+
+def pages() -> list[Page]:
+    folder = files("whynx.diagnostics") / "pages"
+    return [Page(code.id, code.title, (folder / f"{code.id}.md").read_text("utf-8")) for code in all_codes()]
+
+
+def explain(text: str) -> list[Page] | list[Recognised]:
+    """`text` is a code, a message of whynx that has codes, or another runtime's message."""
+    text = text if len(text) <= 2 * PASTE_LIMIT else f"{text[:PASTE_LIMIT]}\n{text[-PASTE_LIMIT:]}"
+    named = re.findall(r"\bW\d{4}\b", text.upper())
+    if found := [page for page in pages() if page.code in named] if named else []:
+        return found
+    flat = " ".join(text.split())  # terminals and trackers wrap lines anywhere
+    known = tomllib.loads((files("whynx.tools") / "messages.toml").read_text("utf-8"))["message"]
+    matched = [entry for entry in known if re.search(entry["pattern"], flat, re.IGNORECASE)]
+    specific = [entry for entry in matched if not entry.get("vague")] or matched[:1]
+    return [
+        Recognised(entry["meaning"], entry["causes"], entry["commands"], entry["codes"]) for entry in specific
+    ]

@@ -1,0 +1,110 @@
+"""What a model is made of."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from whynx.analysis import analyse
+from whynx.analysis.structure import graphs_of
+from whynx.analysis.work import count_flops
+from whynx.diagnostics import Diagnostic
+from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
+from whynx.explain.conversion import declared_shape, declared_type
+from whynx.explain.wiring import unbounded
+from whynx.explain.words import listed
+from whynx.formats import LoadedModel
+from whynx.shapes import Info
+
+LEAST_PARAMETERS = 32  # a smaller Constant node holds a shape or a factor, not weights
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    type: str
+    shape: tuple[int | str, ...] | None
+    has_default: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`flops` holds for the free dimensions at `sizes`. Unless `all_flops`, a run may take more."""
+
+    format: str
+    producer: str
+    ir_version: int
+    opsets: dict[str, int]
+    metadata: dict[str, str]
+    inputs: list[Port]
+    outputs: list[Port]
+    operators: dict[str, int]
+    functions: list[str]
+    parameters: int
+    parameter_bytes: int
+    flops: int
+    all_flops: bool
+    sizes: dict[str, int]
+
+
+def inspect(loaded: LoadedModel, dims: Mapping[str, int] | None = None) -> Summary:
+    """A free dimension that `dims` leaves out is 1."""
+    model, dims = loaded.model, dims or {}
+    graphs = list(graphs_of(model))
+    operators = Counter(".".join(filter(None, [n.domain, n.op_type])) for graph in graphs for n in graph)
+    weights = [tensor for graph in graphs for tensor in _weights(graph)]
+    fed = [value for value in model.graph.inputs if value.const_value is None]
+    sizes = {
+        dim: dims.get(dim, 1) for value in fed for dim in declared_shape(value) or () if isinstance(dim, str)
+    }
+    if strays := [name for name in dims if name not in sizes]:
+        advice = f"its free dimensions are {listed(sizes)}" if sizes else "it has no free dimension"
+        raise Diagnostic(
+            BAD_ARGUMENT, f"the model has no dimension {listed(strays, 'or')}", help=(advice,)
+        ).error()
+    flops, all_flops = (
+        (0, False) if unbounded(model) else count_flops(analyse(model, {v: _sized(v, sizes) for v in fed}))
+    )
+    return Summary(
+        loaded.format,
+        " ".join(filter(None, [model.producer_name, model.producer_version])),
+        model.ir_version,
+        {domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
+        dict(model.metadata_props),
+        [_port(value, value.const_value is not None) for value in model.graph.inputs],
+        [_port(value) for value in model.graph.outputs],
+        dict(operators.most_common()),
+        [f"{function.domain}.{function.name}" for function in model.functions.values()],
+        sum(tensor.size for tensor in weights),
+        sum(tensor.nbytes for tensor in weights if tensor.dtype != ir.DataType.STRING),
+        flops,
+        all_flops,
+        sizes,
+    )
+
+
+def _port(value: ir.Value, has_default: bool = False) -> Port:
+    return Port(value.name or "", declared_type(value), declared_shape(value), has_default)
+
+
+def _sized(value: ir.Value, sizes: Mapping[str, int]) -> Info:
+    info, shape = Info.declared(value.type), declared_shape(value)
+    if shape is None or info.kind != "tensor":
+        return info
+    return replace(info, dims=tuple(sizes[dim] if isinstance(dim, str) else dim for dim in shape))
+
+
+def _weights(graph: ir.Graph) -> Iterator[ir.TensorProtocol]:
+    yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
+    for node in graph:
+        held = node.attributes.get("value") if node.op_type == "Constant" else None
+        if (
+            held
+            and held.type == ir.AttributeType.TENSOR
+            and held.value is not None
+            and held.value.size >= LEAST_PARAMETERS
+        ):
+            yield held.value

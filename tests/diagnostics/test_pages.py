@@ -1,0 +1,46 @@
+import re
+import warnings
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+import whynx
+from whynx.diagnostics.codes import all_codes
+from whynx.tools.explain import pages
+
+FOLDER = files("whynx.diagnostics") / "pages"
+EXAMPLES = {
+    page.name[:-3]: found[1]
+    for page in FOLDER.iterdir()
+    if (found := re.search(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+}
+
+
+def test_each_code_has_one_meaning_and_one_page():
+    assert [code.id for code in all_codes()] == sorted(page.name[:-3] for page in FOLDER.iterdir())
+    assert all("## Example" in page.text for page in pages())
+
+
+@pytest.mark.parametrize("code", sorted(EXAMPLES))
+def test_example_shows_its_code(code, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    raised = ""
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            exec(EXAMPLES[code], {"__name__": "example"})
+        except whynx.WhynxError as error:
+            raised = str(error)
+
+    shown = "\n".join([raised, *(str(item.message) for item in warned), capsys.readouterr().out])
+    assert f"[{code}]" in shown
+    assert "untraced" not in shown
+
+
+def test_manual_lists_every_code():
+    """To renew the table, paste the rows that this test prints."""
+    rows = [f"| {code.id} | {code.title} | `{code.exception.__name__}` |" for code in all_codes()]
+    manual = (Path(__file__).parents[2] / "docs" / "diagnostics.md").read_text("utf-8")
+
+    assert re.findall(r"^\| W\d{4} .*", manual, re.MULTILINE) == rows, "\n".join(rows)
