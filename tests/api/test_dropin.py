@@ -41,6 +41,7 @@ from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 from onnxruntime.transformers.io_binding_helper import TypeHelper
 assert onnxruntime.InferenceSession is InferenceSession is whynx.InferenceSession
 assert InvalidArgument is whynx.InvalidArgument and issubclass(EPFail, Exception)
+assert onnxruntime.OrtMemType.DEFAULT == 0
 assert onnxruntime.backend.prepare is whynx.backend.prepare
 assert importlib.util.find_spec("onnxruntime") is onnxruntime.__spec__
 assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__

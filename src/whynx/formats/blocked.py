@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.files import BLOCK_SIZE_ASSUMED

@@ -18,7 +18,7 @@ Array = NDArray[Any]
 
 ALIGNMENT = 64
 OWN_PAGES_FROM = 1 << 17
-_HUGE_PAGE = 1 << 21
+_HUGE_PAGES_FROM = 1 << 26  # they suit a large table's scattered reads, but can be slow to come by
 
 
 def allocate(shape: Sequence[int], dtype: DTypeLike) -> Array:
@@ -27,16 +27,21 @@ def allocate(shape: Sequence[int], dtype: DTypeLike) -> Array:
     if size < OWN_PAGES_FROM:
         spare = np.zeros(size + ALIGNMENT, np.uint8)
         return np.ndarray(shape, dtype, spare.data, -spare.ctypes.data % ALIGNMENT)
-    huge = size // _HUGE_PAGE * _HUGE_PAGE
     try:
-        pages = mmap.mmap(-1, size + _HUGE_PAGE * bool(huge), access=mmap.ACCESS_COPY)
+        return np.ndarray(shape, dtype, _map_pages(size))
     except OSError as error:
         raise MemoryError(f"no room for {size} bytes") from error
-    start = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE if huge else 0
-    if huge and sys.platform == "linux":  # huge pages fill three times as fast; the slack is never touched
-        with suppress(OSError):  # a kernel may be built without them
-            pages.madvise(mmap.MADV_HUGEPAGE, start, huge)
-    return np.ndarray(shape, dtype, pages, start)
+
+
+def _map_pages(size: int) -> mmap.mmap:
+    if sys.platform != "linux":
+        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if size < _HUGE_PAGES_FROM:  # one call for all the pages costs less than a fault for each
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # a kernel may be built without them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
 
 
 def as_text(array: Array) -> Array:

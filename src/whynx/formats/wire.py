@@ -30,7 +30,7 @@ _CHILDREN: dict[str, dict[int, str]] = {
     "tensor": {},
 }
 _NAME = {"function": 1, "node": 3, "attribute": 1, "tensor": 8}
-# Past this many fields a message is a long list, such as a tree ensemble's, which the parser reads far faster.
+# Past this many fields a message is a long list, as in a tree ensemble: the parser reads it far faster.
 _MOST_FIELDS = {
     "model": 10**5,
     "function": 10**6,

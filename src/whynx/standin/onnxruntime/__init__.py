@@ -6,7 +6,7 @@ from typing import Any
 
 import whynx
 
-from ._allocators import *  # noqa: F403
+from . import _allocators
 
 __version__ = version = "1.32.0"  # the release whose interface whynx follows
 __all__ = whynx.__all__
@@ -27,6 +27,8 @@ def get_build_info() -> str:
 def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(whynx, name)
+    if name in _allocators.__all__:
+        return getattr(_allocators, name)
     if name in ("capi", "backend"):
         return __import__(f"{__name__}.{name}", fromlist=["*"])
     raise AttributeError(f"whynx stands in for onnxruntime here, and has no {name!r}")

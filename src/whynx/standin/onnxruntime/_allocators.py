@@ -1,4 +1,4 @@
-"""onnxruntime's shared allocators. Clients set them up before they load a model; whynx plans its own memory."""
+"""onnxruntime's shared allocators. Clients set them up, but whynx plans its own memory."""
 
 from enum import IntEnum
 from typing import Any
