@@ -169,4 +169,4 @@ def test_origins(rng):
         "Conv", x, normal(rng, 2, 2, 2), normal(rng, 2), group=2, varied=(0, 1, 2), **window
     )
     assert_origin_is_exact("ConvTranspose", x, normal(rng, 4, 1, 2), group=2, **window)
-    assert_origin_is_exact("MaxPool", x, kernel_shape=[2], **window)
+    assert_origin_is_exact("AveragePool", x, kernel_shape=[2], **window)
