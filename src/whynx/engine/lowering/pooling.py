@@ -12,6 +12,8 @@ from whynx.kernels.convolution.staging import count_taps
 from whynx.kernels.epilogues import PLAIN, Epilogue
 from whynx.kernels.expressions import apply, operand
 from whynx.kernels.resampling import resample
+from whynx.ops.pooling import AveragePool
+from whynx.ops.windows import Window
 from whynx.shapes import FLOAT32, product
 
 _AVERAGED = Epilogue(apply("div", operand(0), operand(1)), ("row",))
@@ -36,12 +38,7 @@ def pool(site: Site) -> Tensor:
     channels, order = source.dims[1], images.channels_last(source.ndim)
     own, divisors = PLAIN, []
     if not is_max:
-        counted = [
-            w._replace(length=w.before + w.length + w.after, before=0)
-            if site.operator.count_include_pad
-            else w
-            for w in windows
-        ]
+        counted = [_counted(window, site.operator) for window in windows]
         counts = site.builder.allocate(FLOAT32, (source.dims[0], *(window.output for window in windows)))
         site.call(count_taps.specialise(), images.slides_over(source, counted), counts)
         own, divisors = _AVERAGED, [counts]
@@ -54,6 +51,14 @@ def pool(site: Site) -> Tensor:
     image = source, outside, images.slides_over(source, windows)
     site.call(kernel, image, channels, None, images.whole(result), operands, flops=result.size * taps)
     return result
+
+
+def _counted(window: Window, operator: AveragePool) -> Window:
+    """The window over all that a mean counts: the axis, and perhaps its padding."""
+    if not operator.count_include_pad:
+        return window
+    overhang = window.stride if operator.counts_overhang else 0
+    return window._replace(length=window.before + window.length + window.after + overhang, before=0)
 
 
 @lowers("Resize", "Upsample")
