@@ -86,12 +86,14 @@ def test_an_empty_or_long_sum_is_accurate(length):
 
 
 @pytest.mark.parametrize(("largest", "last"), [(True, False), (False, True)])
-def test_arg_extremes_break_ties_and_treat_nan_as_numpy_does(largest, last):
+def test_arg_extremes_break_ties_and_pass_over_nan(largest, last):
     for x in tensors(innermost=False):
         x[...], out = x.round(), guarded_empty(x.shape[::2], np.int64)
         arg_extreme.specialise(largest=largest, last=last, scalar=cg.f32)(x, out, *x.shape, threads=3)
-        found = (np.argmax if largest else np.argmin)(x[:, ::-1] if last else x, axis=1)
-        np.testing.assert_array_equal(out, x.shape[1] - 1 - found if last else found)
+        numbers = np.where(np.isnan(x), -np.inf if largest else np.inf, x)
+        found = (np.argmax if largest else np.argmin)(numbers[:, ::-1] if last else numbers, axis=1)
+        found = x.shape[1] - 1 - found if last else found
+        np.testing.assert_array_equal(out, np.where(np.isnan(x[:, 0]), 0, found))
 
 
 @pytest.mark.parametrize(

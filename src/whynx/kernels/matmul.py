@@ -24,6 +24,7 @@ from whynx.kernels.walking import PerAxis, interleaved, offset, product, unravel
 _BLOCK_ROWS = 66
 _BLOCK_COLUMNS = 64
 _BLOCK_DEPTH = 1536
+_PACKING_ROWS = 264  # a task that packs its own panels needs more rows to repay it
 
 
 class Batch(NamedTuple):
@@ -43,20 +44,23 @@ class _Block(NamedTuple):
 
 
 class _Grid:
-    """A result cut into blocks of even height, numbered along their rows."""
+    """Results cut into blocks of even height, numbered along their rows. Blocks narrow to feed every thread."""
 
-    def __init__(self, rows: Value, columns: Value) -> None:
-        self._rows, self._columns = rows, columns
-        tile = product_tile()
-        self._height = cg.ceil_div(rows, cg.ceil_div(rows, _BLOCK_ROWS) * tile.rows) * tile.rows
-        self._across = cg.ceil_div(columns, _BLOCK_COLUMNS)
-        self.blocks = cg.ceil_div(rows, cg.larger(self._height, 1)) * self._across
+    def __init__(self, matrices: cg.Index, rows: Value, depth: Value, columns: Value, tallest: int) -> None:
+        self._rows, self._columns, tile = rows, columns, product_tile()
+        self.cycles = matrices * product_cycles(rows, depth, columns)
+        self._height = cg.ceil_div(rows, cg.ceil_div(rows, tallest) * tile.rows) * tile.rows
+        down, helpers = cg.ceil_div(rows, self._height), cg.useful_threads(self.cycles)
+        too_few = matrices * down * cg.ceil_div(columns, _BLOCK_COLUMNS) < 2 * helpers - 1
+        self._width = cg.select(too_few, tile.width, _BLOCK_COLUMNS)
+        self._across = cg.ceil_div(columns, self._width)
+        self.blocks = cg.select(rows > 0, down * self._across, 0)
 
     def block(self, number: Value) -> _Block:
         down, across = cg.divide_toward_zero(number, self._across)
-        row, column = down * self._height, across * _BLOCK_COLUMNS
+        row, column = down * self._height, across * self._width
         rows = cg.smaller(self._rows - row, self._height)
-        return _Block(row, rows, column, cg.smaller(self._columns - column, _BLOCK_COLUMNS))
+        return _Block(row, rows, column, cg.smaller(self._columns - column, self._width))
 
 
 def product_cycles(rows: Value, depth: Value, columns: Value) -> Value:
@@ -83,10 +87,10 @@ def matmul(
 
     The strides are those of rows. out may be one of the epilogue's "full" operands.
     """
-    tile, grid = product_tile(), _Grid(rows, columns)
+    tile, grid = product_tile(), _Grid(1, rows, depth, columns, _BLOCK_ROWS)
     multiply = multiply_panels.specialise(tile=tile, weights=weights)
     full = dict(zip(epilogue.operands, operands)).get("full", out)
-    for task in cg.parallel(grid.blocks, cycles=product_cycles(rows, depth, columns)):
+    for task in cg.parallel(grid.blocks, cycles=grid.cycles):
         block = grid.block(task)
         sums = cg.scratch(cg.f32, _BLOCK_ROWS * _BLOCK_COLUMNS)
         first = packed.of(weights) + block.column * depth
@@ -97,7 +101,7 @@ def matmul(
             panels = Panels(
                 first + k * tile.width, cg.ceil_div(block.columns, tile.width), depth * tile.width
             )
-            following = cg.select(k + step < depth, (k + step) * tile.width, _BLOCK_COLUMNS * depth)
+            following = cg.select(k + step < depth, (k + step) * tile.width, block.columns * depth)
             upcoming = Upcoming(first + following, results, residual, out_stride)
             multiply.call(
                 part,
@@ -129,14 +133,15 @@ def batched_matmul(
 
     The epilogue's "row" and "column" operands are the same for every matrix.
     """
-    tile, grid, matrices = product_tile(), _Grid(rows, columns), product(batch)
+    tile, matrices = product_tile(), product(batch)
+    grid = _Grid(matrices, rows, depth, columns, _PACKING_ROWS)
     multiply = multiply_cached_panel.specialise(tile=tile)
-    for task in cg.parallel(matrices * grid.blocks, cycles=matrices * product_cycles(rows, depth, columns)):
+    for task in cg.parallel(matrices * grid.blocks, cycles=grid.cycles):
         matrix, number = cg.divide_toward_zero(task, grid.blocks)
         position, block = unravel(matrix, batch), grid.block(number)
         left = a.data + offset(position, a.strides) + block.row * a.row_stride
         right = b.data + offset(position, b.strides) + block.column * b.column_stride
-        sums = cg.scratch(cg.f32, _BLOCK_ROWS * _BLOCK_COLUMNS)
+        sums = cg.scratch(cg.f32, _PACKING_ROWS * _BLOCK_COLUMNS)
         panel = cg.scratch(cg.f32, _BLOCK_DEPTH * tile.width)
         for k in loop(0, cg.larger(depth, 1), _BLOCK_DEPTH):
             steps = cg.smaller(depth - k, _BLOCK_DEPTH)

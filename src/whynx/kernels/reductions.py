@@ -56,7 +56,7 @@ def arg_extreme(
     last: bool,
     scalar: Scalar,
 ) -> None:
-    """out[outer, inner] = the position of the first (or last) extreme, where NaN beats every number.
+    """out[outer, inner] = the position of the first (or last) extreme, where NaN wins only at position 0.
 
     Fails if there is a position to give and the axis is empty.
     """
@@ -65,12 +65,10 @@ def arg_extreme(
         for number in loop(start, stop):
             block, column = cg.divide_toward_zero(number, inner)
             axis = x.of(scalar) + block * length * inner + column
-            winner = cg.Variable(length - 1 if last else 0)
-            best = cg.Variable(axis[winner.value * inner])
-            for step in loop(1, length):
-                i = length - 1 - step if last else step
+            best, winner = cg.Variable(axis[0]), cg.Variable(0)
+            for i in loop(1, length):
                 value = axis[i * inner]
-                with cg.when(~(value <= best.value if largest else value >= best.value)):
-                    cg.break_if(cg.is_nan(best.value))
+                a, b = (value, best.value) if largest else (best.value, value)
+                with cg.when(a >= b if last else a > b):
                     best.value, winner.value = value, i
             out[number] = winner.value

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, dense_strides
+from whynx.engine.values import Unsupported
 from whynx.shapes import Dim
 
 
@@ -13,6 +14,17 @@ from whynx.shapes import Dim
 def reshape(site: Site) -> Tensor:
     dims = site.results[0].shape
     return site.tensor(0).reshaped(dims) or replace(site.dense(0), dims=dims, strides=dense_strides(dims))
+
+
+@lowers("Shape")
+def shape(site: Site) -> Tensor:
+    """Folding takes care of the model's own. This one comes from a rewrite."""
+    result, sizes = site.new_result(), site.results[0].content
+    if sizes is None:
+        raise Unsupported("the operand's rank depends on data")
+    for position, size in enumerate(sizes.tolist()):
+        site.builder.store(result.at(0, position), size)
+    return result
 
 
 @lowers("Transpose")

@@ -1,0 +1,30 @@
+#!/bin/bash
+# Runs pytest on an emulated 64-bit Arm machine, with Debian's Python and the aarch64 wheels, so that LLVM
+# compiles and links real NEON code. Needs a Debian host with qemu-user. Changes nothing outside $ARM_ROOT.
+#
+#     tests/on_arm.sh [PYTEST ARGUMENTS]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=${ARM_ROOT:-${XDG_CACHE_HOME:-$HOME/.cache}/whynx-arm}
+
+if [ ! -e "$root/ready" ]; then
+  mkdir -p "$root"/apt/{lists,archives}/partial "$root/system"
+  touch "$root/apt/status"
+  apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
+       -o Dir::State="$root/apt" -o Dir::State::status="$root/apt/status" -o Dir::Cache="$root/apt")
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-install-recommends --yes python3 libstdc++6
+  for package in "$root"/apt/archives/*.deb; do dpkg-deb --extract "$package" "$root/system"; done
+  [ -e "$root/system/lib" ] || ln -s usr/lib "$root/system/lib"
+  version=$(readlink "$root/system/usr/bin/python3")
+  python -m pip install --quiet --target "$root/wheels" --python-version "${version#python}" --only-binary :all: \
+    --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
+    llvmlite numpy ml_dtypes onnx onnx-ir click rich flatbuffers pytest hypothesis
+  touch "$root/ready"
+fi
+
+# Other targets' tilings are tested on the host, and the emulator cannot start a second Python.
+[ $# -gt 0 ] || set -- tests/codegen tests/kernels tests/rewrites/test_transformer.py \
+  -k "not (avx2 or avx512 or neon or every_target or exits_cleanly)"
+PYTHONPATH="src:$root/wheels" OPENBLAS_NUM_THREADS=1 \
+  exec qemu-aarch64 -cpu neoverse-n1 -L "$root/system" "$root/system/usr/bin/python3" -m pytest -p no:cacheprovider "$@"
