@@ -23,6 +23,7 @@ from whynx.shapes import Array
 # Reading it there costs a tenth of what `array.ctypes.data` does.
 _DATA_FIELD = object.__basicsize__
 _COUNTER, _DETAIL = int(Register.COUNTER), int(Register.DETAIL)
+_new_output = np.empty
 
 
 class KernelFault(Fault):
@@ -111,7 +112,7 @@ class Workspace:
             registers[cell] = id(array) + _DATA_FIELD
         outputs = []
         for shape, dtype, cell in self._fresh:
-            outputs.append(output := np.empty(shape, dtype))
+            outputs.append(output := _new_output(shape, dtype))
             registers[cell] = id(output) + _DATA_FIELD
         registers[_COUNTER] = self._plan.start
         if self._only_fresh and not self._held and stopwatches is None:

@@ -11,9 +11,10 @@ from typing import Any
 import onnx_ir as ir
 
 import whynx.engine.lowering
+from whynx import codegen as cg
 from whynx.engine.tensors import Tensor
 from whynx.engine.values import Unsupported, Values
-from whynx.shapes import DType, Info, type_name
+from whynx.shapes import Dim, DType, Info, integers, type_name
 
 
 class Site:
@@ -47,6 +48,18 @@ class Site:
     def new_result(self, index: int = 0, order: Sequence[int] | None = None) -> Tensor:
         info = self.graph.info(self.last.outputs[index])
         return self.builder.allocate(info.dtype, info.shape, order)
+
+    def integer(self, index: int) -> Dim:
+        """An operand of one integer or boolean: what the analysis knows of it, or else loaded in the run."""
+        info = self.operands[index]
+        return self.builder.load(self.tensor(index)) if info.content is None else integers(info)[0] + 0
+
+    def scalar(self, index: int) -> cg.Scalar:
+        """The type of an operand's lanes."""
+        scalar = cg.scalar_of(self.operands[index].dtype)
+        if scalar is None:
+            raise Unsupported(f"no kernel for {type_name(self.operands[index].dtype)}")
+        return scalar
 
     def require_type(self, *dtypes: DType, operand: int = 0) -> None:
         if self.operands[operand].dtype not in dtypes:

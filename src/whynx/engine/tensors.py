@@ -78,7 +78,7 @@ class Tensor:
         return tuple(next(by_stride) if axis in real else axis for axis in range(self.ndim))
 
     def _nested(self, axes: Sequence[int]) -> list[int] | None:
-        """The axes, outermost first, if each one's stride spans exactly the next. No estimate may upset that."""
+        """The axes, outermost first, if each one's stride spans exactly the next."""
         by_stride = {self.strides[axis]: axis for axis in axes}
         nested: list[int] = []
         step: Dim = 1

@@ -13,7 +13,7 @@ from whynx.shapes import Array, Dim, substitute
 
 
 class Timing(NamedTuple):
-    """In a loop, the time of all the calls counts from the first one's start, and the sizes are the last's."""
+    """In a loop, it sums all calls from the first one's start, and counts each at the last one's sizes."""
 
     nodes: tuple[str, ...]  # the user's, several where they fused
     operators: tuple[str, ...]

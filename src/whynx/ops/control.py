@@ -159,15 +159,25 @@ class Loop(Operator):
         results = settle(self.body, arguments, range(1, len(arguments)), context)
         keeps_going = condition is None or self._keeps_condition(results[0])
         trips = maximum(count, 0) if count is not None and starts and keeps_going else unknown_size()
+        last = {
+            dim
+            for start, end in zip(carried, arguments[2:])
+            for dim in end.dims or ()
+            if dim not in (start.dims or ())
+        }
+
+        def in_each_trip(dim: Dim) -> Dim:
+            return unknown_size() if dim in last else dim  # a carried size may differ after the last trip
+
         scans = [
-            Info(each.element_type, None if each.dims is None else (trips, *each.dims))
+            Info(each.element_type, None if each.dims is None else (trips, *map(in_each_trip, each.dims)))
             for each in results[1 + len(carried) :]
         ]
         return [*arguments[2:], *scans]
 
     def _next_condition(self) -> ir.Value | None:
         value: ir.Value | None = self.body.outputs[0]
-        while value is not None and (node := value.producer()) and node.op_type == "Identity":
+        while value is not None and (node := value.producer()) and node.op_type in ("Identity", "Output"):
             value = node.inputs[0]
         return value
 

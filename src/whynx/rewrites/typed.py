@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from whynx.formats import Weight
 from whynx.interpreter import Scope
-from whynx.interpreter.bodies import reads_of
+from whynx.interpreter.bodies import reads_of, subgraphs_of
 from whynx.interpreter.provenance import set_sources, sources_of
 from whynx.ops.base import Operator
 from whynx.ops.registry import NEWEST_OPSETS
@@ -180,8 +180,9 @@ class TypedGraph:
     def remove(self, node: ir.Node) -> list[ir.Node]:
         """Remove one node, and give the nodes that fed it."""
         feeders = [feeder for value in reads_of(node) if (feeder := value.producer()) is not None]
-        for index in range(len(node.inputs)):
-            node.replace_input_with(index, None)
+        for each in (node, *(inner for graph in subgraphs_of(node) for inner in graph.all_nodes())):
+            for index in range(len(each.inputs)):
+                each.replace_input_with(index, None)
         self.graph.remove(node)
         self.subgraphs.pop(node, None)
         return feeders

@@ -70,18 +70,13 @@ def _require_open(site: Site) -> dict[ir.Graph, TypedGraph]:
     return site.graph.subgraphs[site.node]
 
 
-def _number(site: Site, index: int) -> Dim:
-    info = site.operands[index]
-    return site.builder.load(site.tensor(index)) if info.content is None else integers(info)[0] + 0
-
-
 @lowers("If", sizes_results=True)
 def branch(site: Site) -> list[Tensor]:
     builder, branches = site.builder, list(_require_open(site))
     if len(branches) == 1:  # the analysis found which one runs
         with _inside(site, branches[0]) as values:
             return _run(site, values)
-    condition = _number(site, 0)
+    condition = site.integer(0)
     cells = [Cell(builder, result.dtype, result.shape) for result in site.results]
     tests = condition, select(condition - 1, 0, select(condition, 1, 0))
     for graph, test in zip((site.operator.then_branch, site.operator.else_branch), tests):
@@ -141,7 +136,7 @@ def loop(site: Site) -> list[Tensor]:
     scans = [Scanned(builder, result.dtype, result.shape) for result in site.results[len(cells) - 1 :]]
     for cell, start in zip(cells, starts):
         cell.assign(start)
-    limit, trip = _number(site, 0) if site.has(0) else None, code.new_symbol("trip", low=0)
+    limit, trip = site.integer(0) if site.has(0) else None, code.new_symbol("trip", low=0)
 
     with builder.repeated(trip):
         ends = [] if limit is None else [minimum(maximum(limit - trip, 0), 1)]

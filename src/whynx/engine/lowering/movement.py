@@ -36,7 +36,7 @@ def gather(site: Site) -> Tensor:
     axis = site.operator.axis % data.ndim
     size, dims = data.shape[axis], site.results[0].shape
     if indices.size == 1:  # one position is a view
-        index = site.builder.load(site.tensor(1)) if indices.content is None else indices.content.item()
+        index = site.integer(1)
         position = select(index, index, index + size)
         site.builder.require(position)
         site.builder.require(size - 1 - position)

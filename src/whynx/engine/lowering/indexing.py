@@ -1,0 +1,97 @@
+"""Operators that read or write by index."""
+
+from __future__ import annotations
+
+from whynx import codegen as cg
+from whynx.engine.copies import copy_into
+from whynx.engine.formulas import scalar_of
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor, dense_strides
+from whynx.engine.values import Unsupported
+from whynx.kernels import indexing, movement
+from whynx.shapes import INT64, Dim, product
+
+_COMBINES = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
+
+
+def _tuple_rows(site: Site, batch_axes: int = 0) -> tuple[Tensor, Dim]:
+    """The checked row of the data that each tuple of indices names, and the length of such a row."""
+    dims, indices = site.operands[0].shape, site.dense(1)
+    end = batch_axes + int(indices.dims[-1])
+    rows = site.builder.allocate(INT64, indices.dims[:-1])
+    kernel = indexing.locate_tuples.specialise(index=scalar_of(indices.dtype), rank=end - batch_axes)
+    site.call(
+        kernel,
+        indices,
+        rows,
+        product(dims[:batch_axes]),
+        product(rows.dims[batch_axes:]),
+        dims[batch_axes:end],
+    )
+    return rows, product(dims[end:])
+
+
+def _element_rows(site: Site) -> tuple[Tensor, Dim]:
+    dims, indices = site.operands[0].shape, site.dense(1)
+    axis, strides = site.operator.axis % len(dims), dense_strides(dims)
+    places = site.builder.allocate(INT64, indices.dims)
+    kernel = indexing.locate_elements.specialise(index=scalar_of(indices.dtype), rank=len(dims))
+    own = [0 if each == axis else stride for each, stride in enumerate(strides)]
+    site.call(kernel, indices, places, indices.dims, own, dims[axis], strides[axis])
+    return places, 1
+
+
+@lowers("GatherND", "GatherElements")
+def gather(site: Site) -> Tensor:
+    is_by_tuple = site.node.op_type == "GatherND"
+    rows, length = _tuple_rows(site, site.operator.batch_dims) if is_by_tuple else _element_rows(site)
+    data, result = site.dense(0), site.new_result()
+    size, kernel = data.dtype.itemsize, movement.gather.specialise(index=cg.i64)
+    site.call(kernel, data, rows, result, 1, 2**62, length * size, rows.size, traffic=2 * result.size * size)
+    return result
+
+
+@lowers("ScatterND", "ScatterElements", "Scatter")
+def scatter(site: Site) -> Tensor:
+    dtype, reduction = site.results[0].dtype, site.operator.reduction
+    if reduction not in _COMBINES or (
+        reduction != "none" and (dtype.kind not in "fiu" or dtype.name == "float16")
+    ):
+        raise Unsupported(f"no kernel combines {dtype} by {reduction}")
+    rows, length = _tuple_rows(site) if site.node.op_type == "ScatterND" else _element_rows(site)
+    updates, result = site.dense(2), site.new_result()
+    copy_into(site.builder, result, site.tensor(0))
+    scalar = cg.UNSIGNED[dtype.itemsize] if reduction == "none" else scalar_of(dtype)
+    kernel = indexing.scatter.specialise(scalar=scalar, combine=_COMBINES[reduction])
+    site.call(kernel, result, rows, updates, rows.size, length)
+    return result
+
+
+@lowers("Trilu")
+def triangle(site: Site) -> Tensor:
+    diagonal = site.integer(1) if site.has(1) else 0
+    x, result = site.dense(0), site.new_result()
+    kernel = indexing.keep_triangle.specialise(size=x.dtype.itemsize, upper=bool(site.operator.upper))
+    site.call(kernel, x, result, product(x.dims[:-2]), *x.dims[-2:], diagonal)
+    return result
+
+
+@lowers("NonZero", sizes_results=True)
+def nonzero(site: Site) -> Tensor:
+    builder, scalar, x = site.builder, site.scalar(0), site.dense(0)
+    places, counter = builder.allocate(INT64, (x.size,)), builder.allocate(INT64, ())
+    site.call(indexing.find_nonzero.specialise(scalar=scalar), x, x.size, places, counter)
+    count = builder.load(counter)
+    result = builder.allocate(INT64, (x.ndim, count))
+    site.call(indexing.to_coordinates.specialise(rank=x.ndim), places, count, x.dims, result)
+    return result
+
+
+@lowers("ai.whynx.EmbeddingBags")
+def embedding_bags(site: Site) -> Tensor:
+    table, ids, starts, ends = map(site.dense, range(4))
+    result, width = site.new_result(), product(table.dims[1:])
+    kernel = indexing.embedding_bags.specialise(index=scalar_of(ids.dtype), reduction=site.operator.reduction)
+    arguments = table, table.dims[0], width, ids, ids.size, starts, ends, result, result.dims[0]
+    site.call(kernel, *arguments, flops=ids.size * width, traffic=4 * (ids.size * width + result.size))
+    return result

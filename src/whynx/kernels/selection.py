@@ -1,0 +1,180 @@
+"""TopK and NonMaxSuppression. Both keep a heap of words that hold an element's rank and its position."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Int, Ints, Pointer, Scalar, Value, kernel, loop
+
+_POSITION = 2**32 - 1  # the low half of a word; an axis is shorter than that
+_SIDES = 5  # of a kept box: two lows, two highs and its area
+
+
+def _rank(x: Value) -> Value:
+    """An int64 below 2**31 in size that orders as x does, with NaN above all and -0 as 0."""
+    if not x.scalar.is_float:
+        return x.to(cg.i64) - (2**31 if x.scalar == cg.u32 else 0)
+    bits = (x + 0.0).view(cg.i32)
+    return cg.select(cg.is_nan(x), 2**31 - 1, cg.select(bits < 0, bits ^ (2**31 - 1), bits)).to(cg.i64)
+
+
+def _sink(heap: Pointer, size: Value, start: cg.Index, word: Value) -> None:
+    """Put a word at `start` of a heap that has its least word on top, and let it sink to its place."""
+    at = cg.Variable(start)
+    with cg.while_loop(lambda: 2 * at.value + 1 < size):
+        left = 2 * at.value + 1
+        right = cg.smaller(left + 1, size - 1)
+        least = cg.smaller(heap[left], heap[right])
+        cg.break_if(word <= least)
+        child = left + (heap[right] < heap[left]).to(cg.i64)
+        heap[at.value] = least
+        at.value = child
+    heap[at.value] = word
+
+
+def _make_heap(heap: Pointer, size: Value) -> None:
+    for step in loop(size // 2):
+        _sink(heap, size, size // 2 - 1 - step, heap[size // 2 - 1 - step])
+
+
+def _pop(heap: Pointer, size: Value) -> Value:
+    top = heap[0]
+    _sink(heap, size - 1, 0, heap[size - 1])
+    return top
+
+
+@kernel
+def top_k(
+    x: Pointer,
+    values: Pointer,
+    indices: Ints,
+    heaps: Ints,
+    outer: Int,
+    length: Int,
+    inner: Int,
+    k: Int,
+    *,
+    scalar: Scalar,
+    largest: bool,
+) -> None:
+    """The best k along the middle axis of x[outer, length, inner], best first; of equals, the earlier.
+
+    Elements have at most 32 bits. `heaps` is room for [outer * inner, k] words.
+    """
+    cg.return_if(k == 0)
+    for start, stop in cg.parallel_ranges(outer * inner, cycles=outer * inner * (3 * length + 60 * k)):
+        for number in loop(start, stop):
+            block, column = cg.divide_toward_zero(number, inner)
+            axis, heap = x.of(scalar) + block * length * inner + column, heaps + number * k
+
+            def word(i: Value, axis: Pointer = axis) -> Value:
+                rank = _rank(axis[i * inner])
+                return ((rank if largest else ~rank) << 32) | (_POSITION - i)
+
+            for i in loop(k):
+                heap[i] = word(i)
+            _make_heap(heap, k)
+            for i in loop(k, length):
+                with cg.when((candidate := word(i)) > heap[0]):
+                    _sink(heap, k, 0, candidate)
+            for taken in loop(k):
+                position = _POSITION - (_pop(heap, k - taken) & _POSITION)
+                at = (block * k + k - 1 - taken) * inner + column
+                indices[at] = position
+                bits = cg.UNSIGNED[scalar.size]
+                values.of(bits)[at] = axis.of(bits)[position * inner]
+
+
+class Scores(NamedTuple):
+    """[images, classes, boxes], with strides in elements."""
+
+    data: Floats
+    image_stride: Int
+    class_stride: Int
+    box_stride: Int
+
+
+class Room(NamedTuple):
+    """Working space for each pair of image and class."""
+
+    heaps: Ints  # [pairs, boxes]
+    kept: Floats  # [pairs, 5, limit]
+    counts: Ints  # [pairs]
+
+
+@kernel
+def suppress(
+    boxes: Floats,
+    scores: Scores,
+    images: Int,
+    classes: Int,
+    count: Int,
+    limit: Int,
+    most_overlap: Floats,
+    least_score: Floats,
+    room: Room,
+    out: Ints,
+    total: Ints,
+    *,
+    centred: bool,
+    has_least_score: bool,
+) -> None:
+    """out[total, 3] = (image, class, box) of the boxes that no better one of their class overlaps.
+
+    `limit`, the most for each class, is at most `count`; out has room for that. Fails on an overlap
+    outside [0, 1].
+    """
+    overlap = most_overlap[0]
+    cg.fail_if(~((overlap >= 0.0) & (overlap <= 1.0)))
+    for pair in cg.parallel(images * classes, cycles=images * classes * count * 8):
+        image, kind = cg.divide_toward_zero(pair, classes)
+        row = scores.data + image * scores.image_stride + kind * scores.class_stride
+        heap, size = room.heaps + pair * count, cg.Variable(0)
+        for i in loop(count):
+            score = row[i * scores.box_stride]
+            heap[size.value] = (_rank(-score) << 32) | i
+            size.value += (score > least_score[0]).to(cg.i64) if has_least_score else 1
+        _make_heap(heap, size.value)
+        kept, found = room.kept + pair * _SIDES * limit, cg.Variable(0)
+        with cg.while_loop(lambda: (size.value > 0) & (found.value < limit)):
+            position = _pop(heap, size.value) & _POSITION
+            size.value -= 1
+            box = _sides(boxes + (image * count + position) * 4, centred)
+            with cg.when(~_overlaps_any(box, kept, found.value, limit, overlap)):
+                for side, value in enumerate(box):
+                    kept[side * limit + found.value] = value
+                out[(pair * limit + found.value) * 3 + 2] = position
+                found.value += 1
+        room.counts[pair] = found.value
+    written = cg.Variable(0)
+    for pair in loop(images * classes):
+        image, kind = cg.divide_toward_zero(pair, classes)
+        for i in loop(room.counts[pair]):
+            for column, value in enumerate((image, kind, out[(pair * limit + i) * 3 + 2])):
+                out[written.value * 3 + column] = value
+            written.value += 1
+    total[0] = written.value
+
+
+def _sides(box: Pointer, centred: bool) -> list[Value]:
+    pairs = [(box[axis], box[axis + 2]) for axis in range(2)]
+    lows = [a - b / 2.0 if centred else cg.minimum(a, b) for a, b in pairs]
+    highs = [a + b / 2.0 if centred else cg.maximum(a, b) for a, b in pairs]
+    return [*lows, *highs, (highs[0] - lows[0]) * (highs[1] - lows[1])]
+
+
+def _overlaps_any(box: list[Value], kept: Pointer, count: Value, stride: Value, overlap: Value) -> Value:
+    found = cg.Variable(cg.as_value(False))
+    for i in loop(0, count, cg.lanes()):
+        others = [kept.load(side * stride + i, count=count - i) for side in range(_SIDES)]
+        # A NaN side makes an area NaN, and with it the ratio, so the cheap minimum and maximum will do.
+        height, width = (
+            cg.larger(cg.smaller(others[2 + axis], box[2 + axis]) - cg.larger(others[axis], box[axis]), 0.0)
+            for axis in range(2)
+        )
+        shared = height * width
+        ratio = shared / (others[4] + box[4] - shared)
+        found.value = cg.any_lane((ratio > overlap) & cg.first_lanes(count - i))
+        cg.break_if(found.value)
+    return found.value

@@ -1,0 +1,1 @@
+from tests.support.kernels import every_tiling  # noqa: F401

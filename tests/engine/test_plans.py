@@ -1,0 +1,189 @@
+"""What a plan promises: guards, control flow, memory of its own, and one copy of each weight."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import whynx
+from tests.support.graphs import interpret, parse
+from tests.support.plans import check_plan, engine_for
+from whynx import codegen as cg
+from whynx.diagnostics.faults import Stopped
+from whynx.engine import Engine
+from whynx.formats import load_model
+from whynx.interpreter import Run
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def layer():
+    return parse(
+        """g (float[b, s, 40] x) => (float[b, ?] y) {
+            h = MatMul(x, w)  biased = Add(h, bias)  active = Relu(biased)
+            shape = Shape(x)  batch = Gather(shape, zero)  flat = Concat<axis = 0>(batch, rest)
+            y = Reshape(active, flat)
+        }""",
+        w=normal(40, 50),
+        bias=normal(50),
+        zero=[0],
+        rest=[-1],
+    )
+
+
+def test_shape_arithmetic_and_the_epilogue_leave_one_kernel():
+    assert check_plan(layer(), {"x": normal(2, 3, 40)}, {"x": normal(1, 9, 40)}, atol=1e-4) == ["matmul"]
+
+
+def test_a_new_size_neither_compiles_nor_plans():
+    engine = engine_for(layer())
+    engine.run({"x": normal(1, 1, 40)}, None, Run())
+    compiled = cg.load_counts.compiled
+    for size in range(1, 60):
+        assert engine.run({"x": normal(size % 3 + 1, size, 40)}, None, Run())[0].shape[1] == 50 * size
+    assert (cg.load_counts.compiled, len(engine.plans)) == (compiled, 1)
+
+
+def test_a_later_run_leaves_earlier_outputs_and_feeds_alone():
+    model = parse(
+        "g (float[n] x) => (float[n] y, float[n] same, float[n] twin) { y = Neg(x) same = Identity(x) twin = Identity(y) }"
+    )
+    session, x = whynx.InferenceSession(model), np.float32([1, 2])
+    first = session.run(None, {"x": x})
+    session.run(None, {"x": x * 5})
+    assert [each.tolist() for each in first] == [[-1, -2], [1, 2], [-1, -2]]
+    assert not any(np.shares_memory(a, b) for a, b in [(first[0], first[2]), (first[1], x)])
+
+
+def test_sizes_that_miss_a_guard_get_a_plan_of_their_own():
+    model = parse("g (float[n, 3] a, float[n, 3] b) => (float[?, 3] y) { y = Add(a, b) }")
+    runs = [
+        {"a": normal(a, 3), "b": normal(b, 3)} for a, b in [(4, 4), (4, 1), (7, 1), (0, 0), (1, 5), (2, 2)]
+    ]
+    check_plan(model, *runs)
+    assert engine_for(model).run({"a": normal(2, 3), "b": normal(3, 3)}, None, Run()) is None
+
+
+def test_a_folded_node_keeps_its_precondition():
+    model = parse("g (float[n] x) => (int64[2] y) { r = Reshape(x, to) y = Shape(r) }", to=[-1, 4])
+    session = whynx.InferenceSession(model)
+    assert session.run(None, {"x": normal(8)})[0].tolist() == [2, 4]
+    with pytest.raises(whynx.WhynxError):
+        session.run(None, {"x": normal(7)})
+
+
+def test_a_node_needed_only_for_its_shape_still_faults():
+    model = parse("g (int64[n] i) => (int64[1] y) { r = Gather(table, i) y = Shape(r) }", table=normal(3))
+    with pytest.raises(whynx.InvalidArgument, match="5"):
+        whynx.InferenceSession(model).run(None, {"i": np.array([0, 5])})
+
+
+def test_a_packed_weight_is_let_go_and_comes_back_exactly():
+    proto = layer()
+    model = load_model(proto).model
+    weight = model.graph.initializers["w"].const_value
+    before = weight.numpy().copy()
+    Engine(model)
+    assert weight.released
+    np.testing.assert_array_equal(weight.numpy(), before)
+
+
+def test_inner_values_and_overridden_initializers_get_plans():
+    model = parse(
+        "g (float[2] x, float[2] w) => (float[2] y) { t = Mul(x, w) y = Neg(t) }", w=np.float32([2, 3])
+    )
+    engine, x = engine_for(model), np.float32([1, 1])
+    assert engine.run({"x": x}, ("t",), Run())[0].tolist() == [2, 3]
+    assert engine.run({"x": x, "w": x}, None, Run())[0].tolist() == [-1, -1]
+    assert engine.run({"x": x}, None, Run())[0].tolist() == [-2, -3]
+
+
+def test_a_loop_may_swap_and_grow_what_it_carries():
+    model = parse(
+        """g (int64 n, float[k] x) => (float[?] p, float[?] q, float[?] sums) {
+            p, q, sums = Loop(n, "", x, x) <body = b (int64 i, bool go, float[?] a, float[?] b)
+                => (bool go, float[?] b, float[?] longer, float total) {
+                longer = Concat<axis = 0>(b, a)
+                total = ReduceSum<keepdims = 0>(a)
+            }>
+        }"""
+    )
+    check_plan(model, *({"n": np.array(n), "x": normal(3)} for n in (0, 1, 2, 7)), atol=1e-4)
+
+
+def test_a_scanned_value_has_its_size_in_the_trip_and_not_after_it():
+    model = parse(
+        """g (int64 n, float[k] x) => (float[?] last, float[?, ?] seen) {
+            last, seen = Loop(n, "", x) <body = b (int64 i, bool go, float[?] a)
+                => (bool go, float[?] longer, float[?] copy) { longer = Concat<axis = 0>(a, x)  copy = Neg(a) }>
+        }"""
+    )
+    check_plan(model, {"n": np.array(1), "x": normal(3)})
+
+
+def test_a_loop_that_stops_by_itself_collects_every_trip():
+    model = parse(
+        """g (float[2] x, bool start) => (float[2] last, float[?, 2] all) {
+            last, all = Loop("", start, x) <body = b (int64 i, bool go, float[2] a)
+                => (bool on, float[2] next, float[2] copy) {
+                next = Add(a, a)  copy = Neg(a)  top = ReduceMax<keepdims = 0>(next)  on = Less(top, limit)
+            }>
+        }""",
+        limit=np.float32(1e20),
+    )
+    check_plan(
+        model,
+        *(
+            {"x": np.float32([x, 1]), "start": np.array(go)}
+            for x, go in [(1e19, True), (1, True), (1, False)]
+        ),
+    )
+
+
+def test_branches_may_give_different_sizes():
+    model = parse(
+        """g (bool c, float[n] x) => (float[?] y) {
+            t = If(c) <then_branch = a () => (float[?] r) { r = Concat<axis = 0>(x, x) },
+                       else_branch = b () => (float[?] s) { s = Identity(x) }>
+            y = Exp(t)
+        }"""
+    )
+    check_plan(model, *({"c": np.array(c), "x": normal(n)} for c, n in [(True, 3), (False, 5), (True, 40)]))
+
+
+def test_numpy_steps_draw_what_a_replay_would():
+    model = parse(
+        """g (int64 n) => (float[?, 2] y) {
+            y = Loop(n, "") <body = b (int64 i, bool go) => (bool go, float[2] r) { r = local.Draw() }>
+        }
+        <domain: "local", opset_import: ["": 21]> Draw () => (r) { r = RandomNormal<shape = [2]>() }"""
+    )
+    feeds = {"n": np.array(3)}
+    check_plan(model, feeds, numpy_steps=1)
+    assert len(np.unique(interpret(model, feeds)[0])) == 6
+
+
+def test_an_endless_loop_can_be_stopped_and_the_plan_still_works():
+    model = parse(
+        """g (int64 n, float x) => (float y) {
+            y = Loop(n, "", x) <body = b (int64 i, bool go, float a) => (bool go, float r) { r = Neg(a) }>
+        }"""
+    )
+    engine, stop, x = engine_for(model), threading.Event(), np.array(1, np.float32)
+    threading.Timer(0.1, stop.set).start()
+    with pytest.raises(Stopped):
+        engine.run({"n": np.array(2**62), "x": x}, None, Run(should_stop=stop.is_set))
+    assert engine.run({"n": np.array(3), "x": x}, None, Run()) == [-1]
+
+
+def test_a_size_that_overflows_is_refused():
+    model = parse(
+        "g (int64[2] to) => (float y) { big = Expand(one, to) e = Exp(big) y = ReduceSum(e) }",
+        one=np.float32(1),
+    )
+    with pytest.raises(whynx.WhynxError):
+        whynx.InferenceSession(model).run(None, {"to": np.array([2**32, 2**32])})

@@ -1,0 +1,75 @@
+"""Runs models on the engine with each buffer between guard pages, and holds them to the interpreter."""
+
+import dataclasses
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+
+from tests.support.graphs import interpret
+from tests.support.kernels import guarded, guarded_empty
+from tests.support.oracles import assert_same
+from whynx.engine import Engine, runtime
+from whynx.engine.builder import Builder
+from whynx.engine.tensors import Home
+from whynx.formats import load_model
+from whynx.interpreter import Run
+
+
+class _Apart(int):
+    """Stands for the arena's size, and lists the registers of each storage's address and size."""
+
+    storages = ()
+
+
+@contextmanager
+def guard_pages():
+    """Plans made in here give each value memory of its own, which ends or starts at a page that crashes."""
+    fit, load = runtime.Workspace.fit, runtime.Program.__init__
+
+    def place_apart(builder):
+        size = _Apart(builder.code.register(0))
+        in_arena = (each for each in builder._storages if each.home == Home.ARENA)
+        size.storages = [(builder.code.register(e.address), builder.code.register(e.size)) for e in in_arena]
+        return size
+
+    def fit_apart(workspace, shapes):
+        if not fit(workspace, shapes):
+            return False
+        workspace.blocks = []
+        for address, size in workspace._plan.arena_size.storages:
+            workspace.blocks.append(guarded_empty(max(workspace.registers[size], 0), np.uint8))
+            workspace.registers[address] = workspace.blocks[-1].ctypes.data
+        return True
+
+    def load_guarded(program, plan):
+        constants = tuple((guarded(array), register) for array, register in plan.constants)
+        load(program, dataclasses.replace(plan, constants=constants))
+
+    with ExitStack() as stack:
+        for owner, name, replacement in (
+            (Builder, "place_arena", place_apart),
+            (runtime.Workspace, "fit", fit_apart),
+            (runtime.Program, "__init__", load_guarded),
+            (runtime, "_allocate", lambda size: guarded_empty(size, np.uint8)),
+            (runtime, "_new_output", guarded_empty),
+        ):
+            stack.enter_context(mock.patch.object(owner, name, replacement))
+        yield
+
+
+def engine_for(model, threads=2):
+    return Engine(load_model(model).model, threads)
+
+
+def check_plan(model, *runs, rtol=1e-5, atol=1e-5, numpy_steps=0):
+    """The names of the plan's kernels, once it has given the interpreter's answer to each set of feeds."""
+    with guard_pages():
+        engine = engine_for(model)
+        for feeds in runs:
+            results = engine.run({name: guarded(value) for name, value in feeds.items()}, None, Run())
+            assert results is not None, "the engine left this run to the interpreter"
+            assert_same(results, interpret(model, feeds), rtol=rtol, atol=atol)
+    if numpy_steps is not None:
+        assert [len(plan.host_steps) for plan in engine.plans] == [numpy_steps] * len(engine.plans)
+    return [work.kernel for work in engine.plans[0].work]
