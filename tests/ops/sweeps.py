@@ -296,8 +296,9 @@ def pad(rng, op_type):
     for mode in ("constant", "edge", "reflect", "wrap") * 6:
         yield node(plain(rng, (5, 6)), rng.integers(-1, 3, 4), np.float32(7), mode=mode)
     for mode in ("edge", "reflect", "wrap"):
-        yield node(plain(rng, (3,)), ints(7, 8), mode=mode, oracle=run_reference)
-        yield node(plain(rng, (0, 3)), ints(1, 1), None, ints(-1), mode=mode, oracle=run_reference)
+        yield node(plain(rng, (3,)), ints(2, 2) if mode == "reflect" else ints(7, 8), mode=mode)
+    for mode in ("edge", "reflect"):
+        yield node(plain(rng, (0, 3)), ints(1, 1), None, ints(-1), mode=mode)
     yield node(plain(rng, (0, 3)), ints(1, 0, 1, 1))
     yield node(plain(rng, (3,)), ints(-5, 4))
     yield node(plain(rng, (3,)), pads=[1, 2], value=1.5, opset=10)

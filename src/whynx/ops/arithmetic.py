@@ -138,7 +138,9 @@ class Pow(Binary):
         if a.dtype != b.dtype:
             base, b = a.astype(FLOAT64), b.astype(FLOAT64)
         # numpy takes the root for a lone exponent of 0.5, which gives -inf and -0 another result.
-        return np.asarray(np.power(base, np.broadcast_to(widened(b), broadcast(a, b)).copy())).astype(a.dtype)
+        return np.asarray(
+            np.power(base, np.broadcast_to(widened(b), np.broadcast(a, b).shape).copy())
+        ).astype(a.dtype)
 
     @staticmethod
     def _whole_power(base: Array, exponent: Array) -> Array:

@@ -40,6 +40,7 @@ from whynx.shapes import (
 )
 
 E8M0 = dtype_of(ir.DataType.FLOAT8E8M0)
+_UNSIGNED_ZERO = {dtype_of(ir.DataType.FLOAT8E4M3FNUZ), dtype_of(ir.DataType.FLOAT8E5M2FNUZ)}
 
 Difference("Cast", 'of text such as "1e3" to an integer', "reads the exponent", "stops at the e", False)
 
@@ -135,7 +136,7 @@ class Conversion(Unary):
 
     def run(self, x: Array, *like: Array) -> Array:
         to = self.target(x, *like)
-        if self.version < 24 and to.itemsize == 1 and to.name.endswith("fnuz") and is_float(x.dtype):
+        if to in _UNSIGNED_ZERO and self.version < 24 and is_float(x.dtype):
             x = np.where(np.isinf(widened(x)), np.nan, widened(x))  # infinities saturate only from opset 24
         return convert(x, to, saturate=bool(self.saturate), round_mode=self.round_mode)
 

@@ -94,7 +94,8 @@ class If(Operator):
         """The branch that runs, where the condition or the example feeds' shapes decide it."""
         value = _only_element(condition)
         if isinstance(value, Expr):
-            value, test = example_of(value), value
+            test: Expr = value
+            value = example_of(test)
             if value is not None:
                 assume_equal(test, value, guess=True)
         return None if value is None else self.then_branch if value else self.else_branch

@@ -76,7 +76,7 @@ def _require_elements(data: Shaped, indices: Shaped, axis: int) -> None:
 def _element_positions(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """Each index's own position, with the index itself in place along `axis`."""
     require_indices(indices, into=Axis(data, axis))
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices
     return tuple(positions)
 

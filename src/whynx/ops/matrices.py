@@ -47,7 +47,7 @@ class _RowAndColumn(Origin):
         *matrix, row, column = np.unravel_index(index, (*batch, a.shape[-2], b.shape[-1]))
         sources = [
             np.broadcast_to(a, batch + a.shape[-2:])[(*matrix, row)],
-            np.broadcast_to(b, batch + b.shape[-2:])[(*matrix, slice(None), column)],
+            np.broadcast_to(b, batch + b.shape[-2:])[tuple(matrix)][:, column],
             *(np.broadcast_to(_ids(c), result.shape).flat[[index]] for c in operands[2:] if c is not None),
         ]
         return [Contribution(number, positions, "computed") for number, positions in enumerate(sources)]

@@ -32,11 +32,10 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
 
 @cache
 def largest_finite(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
 def divide_toward_zero(a: Array, b: Array) -> Array:
-    # numpy's fmod traps on nothing, and what it leaves divides exactly.
     return np.asarray((a - np.fmod(a, b)) // b)
 
 

@@ -20,6 +20,7 @@ from whynx.ops.registry import operator
 from whynx.ops.require import (
     is_known,
     length_of,
+    remembered,
     require_at_least,
     require_axes,
     require_axis,
@@ -55,12 +56,14 @@ class Reduction(Operator):
     fold: ClassVar[Callable[[Array, Axes, bool], Any]]
     fold_dims: ClassVar[Callable[[Dim, Dim], Dim] | None] = None
 
+    @remembered
     def reduced_axes(self, data: Shaped, axes: Shaped | None = None) -> Axes:
         if not data.ndim and (axes is None or set(integers(axes)) <= {0, -1}):
             return ()  # torch and onnxruntime let a scalar pass for a vector
         named = require_axes((self.axes or ()) if axes is None else axes, data, repeats=True)
         return named if named or self.noop_with_empty_axes else tuple(range(data.ndim))
 
+    @remembered
     def shape(self, data: Shaped, axes: Shaped | None = None) -> Shape:
         if axes is None or is_known(axes):
             return _reduced_shape(data.shape, self.reduced_axes(data, axes), self.keepdims)
@@ -81,15 +84,15 @@ class Reduction(Operator):
         return dims_array([reduce(fold, data.content.flat)], (1,) * data.ndim if self.keepdims else ())
 
 
-def _sum(x: Array, axes: Axes, keep: bool) -> Any:
+def _sum(x: Array, axes: Axes, keep: Any) -> Any:
     return np.add.reduce(x, axes, keepdims=keep)
 
 
-def _max(x: Array, axes: Axes, keep: bool) -> Any:
+def _max(x: Array, axes: Axes, keep: Any) -> Any:
     return np.maximum.reduce(x, axes, keepdims=keep, initial=extremes(x.dtype)[0])
 
 
-def _min(x: Array, axes: Axes, keep: bool) -> Any:
+def _min(x: Array, axes: Axes, keep: Any) -> Any:
     return np.minimum.reduce(x, axes, keepdims=keep, initial=extremes(x.dtype)[1])
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -38,6 +39,8 @@ from whynx.shapes import (
     simplify,
     unknown_size,
 )
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 def entries(operand: Shaped) -> list[Entry]:
@@ -183,6 +186,27 @@ def require_broadcast_to(operand: Shaped, *sizes: Size) -> None:
 
 def axes_of(operand: Shaped) -> list[Axis]:
     return [Axis(operand, axis) for axis in range(operand.ndim)]
+
+
+def remembered(rule: Rule) -> Rule:
+    """For a rule that reads only its first operand's shape and the few integers in an optional second.
+
+    A node in a loop mostly sees the same ones again, and then the rule would cost more than the node's work.
+    """
+    field = f"_last_{rule.__name__}"
+
+    @wraps(rule)
+    def recalling(operator: Any, data: Any, setting: Any = None) -> Any:
+        if type(data) is not np.ndarray:
+            return rule(operator, data, setting)
+        key = data.shape, None if setting is None else setting.tolist()
+        last = getattr(operator, field, None)
+        if last is None or last[0] != key:
+            last = key, rule(operator, data, setting)
+            setattr(operator, field, last)
+        return last[1]
+
+    return cast(Rule, recalling)
 
 
 def is_known(operand: Shaped | None) -> bool:

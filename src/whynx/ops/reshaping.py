@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from whynx.diagnostics.faults import (
@@ -23,6 +25,7 @@ from whynx.ops.require import (
     entries,
     is_known,
     length_of,
+    remembered,
     require_at_least,
     require_axes,
     require_choice,
@@ -70,7 +73,9 @@ class Reshape(Relabels):
     shape_: tuple[int, ...] | None  # before opset 5
     allowzero: int = 0
 
+    @remembered
     def shape(self, data: Shaped, target: Shaped | None = None) -> Shape:
+        asked: Sequence[Entry | Setting]
         asked = [Setting("shape", size) for size in self.shape_ or ()] if target is None else entries(target)
         dims = [self._size(data, axis, entry) for axis, entry in enumerate(asked)]
         open_axes: Dim = sum(select(dim, 0, 1) for dim in dims)
@@ -143,6 +148,7 @@ NO_AXES = Difference(
 class Squeeze(Relabels):
     axes: tuple[int, ...] | None
 
+    @remembered
     def shape(self, data: Shaped, axes: Shaped | None = None) -> Shape:
         named = self.axes if axes is None else axes
         if named is None:
@@ -165,6 +171,7 @@ class Squeeze(Relabels):
 class Unsqueeze(Relabels):
     axes: tuple[int, ...]
 
+    @remembered
     def shape(self, data: Shaped, axes: Shaped | None = None) -> Shape:
         rank = data.ndim + (len(self.axes) if axes is None else length_of(axes))
         if axes is not None and not is_known(axes):

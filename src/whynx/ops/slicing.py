@@ -16,6 +16,7 @@ from whynx.ops.registry import operator
 from whynx.ops.require import (
     entries,
     is_known,
+    remembered,
     require_at_least,
     require_axes,
     require_choice,
@@ -90,6 +91,10 @@ class Slice(Operator):
             if values is not None and len(values) != len(self.starts):
                 raise BadAttribute(name, values, f"{len(self.starts)} entries, like starts")
 
+    @remembered
+    def _named(self, data: Shaped, axes: Shaped) -> tuple[int, ...]:
+        return require_axes(axes, data)
+
     def _requests(
         self,
         data: Shaped,
@@ -106,7 +111,7 @@ class Slice(Operator):
             if other is not None and other.shape != starts.shape:
                 require_equal(Count(other), Count(starts))
         firsts = integers(starts)
-        named = require_axes(tuple(range(len(firsts))) if axes is None else axes, data)
+        named = require_axes(tuple(range(len(firsts))), data) if axes is None else self._named(data, axes)
         strides = (1,) * len(firsts) if steps is None else integers(steps)
         if steps is not None and strides.count(1) != len(strides):
             strides = tuple(require_nonzero(entry, "a step other than 0") for entry in entries(steps))
@@ -127,11 +132,11 @@ class Slice(Operator):
         return tuple(window.length for window in self.windows(data, *operands))
 
     def run(self, data: Array, *operands: Array | None) -> Array:
-        cuts = [slice(None)] * data.ndim
+        cuts: list[slice] = [slice(None)] * data.ndim
         for axis, start, end, step in self._requests(data, *operands):
             # Going backwards, ONNX moves a start before the first element onto it. Python takes nothing.
             cuts[axis] = slice(0 if start < -data.shape[axis] else start, end, step)
-        return data[(*cuts, ...)]
+        return data[tuple(cuts)] if data.ndim else data
 
     def difference(self, data: Info, *operands: Info | None) -> Difference | None:
         if len(operands) < 4 or (ends := operands[1]) is None or (steps := operands[3]) is None:
@@ -156,7 +161,7 @@ def pad_with(data: Array, widths: Sequence[tuple[Any, Any]], fill: Any) -> Array
 
 def _cropped(data: Array, widths: Sequence[tuple[Any, Any]]) -> Array:
     cuts = (slice(max(-before, 0), max(size + after, 0)) for size, (before, after) in zip(data.shape, widths))
-    return data[(*cuts, ...)]
+    return data[tuple(cuts)] if data.ndim else data
 
 
 def zero_of(data: Array) -> Array:
@@ -198,7 +203,8 @@ class Pad(Operator):
             require_equal(Count(pads), needed)
             given = entries(pads)
         widths: list[tuple[Dim, Dim]] = [(0, 0)] * data.ndim
-        for axis, before, after in zip(padded, given, given[len(padded) :]):
+        for index, axis in enumerate(padded):
+            before, after = given[index], given[index + len(padded)]
             widths[axis] = before.size, after.size
             if widths[axis] != (0, 0):
                 self._require_room(Axis(data, axis), before, after)

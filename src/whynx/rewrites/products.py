@@ -29,8 +29,12 @@ def split_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     def scaled(value: ir.Value, factor: float) -> ir.Value:
         return value if factor == 1 else graph.add("Mul", value, graph.new_weight(factor, FLOAT32))
 
-    a, b = (
-        graph.add("Transpose", x) if flipped else x for x, flipped in ((a, gemm.transA), (b, gemm.transB))
-    )
+    def transposed(value: ir.Value) -> ir.Value:
+        rank = graph.info(value).ndim
+        return (
+            value if rank < 2 else graph.add("Transpose", value, perm=[*range(rank - 2), rank - 1, rank - 2])
+        )
+
+    a, b = (transposed(x) if flipped else x for x, flipped in ((a, gemm.transA), (b, gemm.transB)))
     result = scaled(graph.add("MatMul", a, b), gemm.alpha)
     return result if c is None or gemm.beta == 0 else graph.add("Add", result, scaled(c, gemm.beta))
