@@ -32,7 +32,7 @@ WARNED = {
         floats([]),
     ),
     "Squeeze": (one_node("Squeeze", floats([[1]]), ints()), floats([[1]])),
-    "NonZero": (one_node("NonZero", floats(1)), np.zeros((0, 1), np.int64)),
+    "NonZero": (one_node("NonZero", floats(1), constant=[0]), np.zeros((0, 1), np.int64)),
     "OneHot": (
         one_node("OneHot", ints(-1), ints(2), floats([0, 1]), opset=9, constant=[0]),
         floats([[0, 0]]),

@@ -65,7 +65,7 @@ def test_softmax_spans_the_trailing_axes_before_opset_13(run, opset, share):
 
 def test_a_loop_of_no_trips_returns_its_start_and_empty_scans(run):
     model = parse("""g (int64 n, float[3] x) => (float[3] last, float[N, 3] all) {
-        last, all = Loop (n, "", x) <body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t, float[3] e) {
+        last, all = Loop (n, "", x) <body = b (int64 i, bool go, s) => (bool on, t, e) {
             on = Identity (go)
             t = Add (s, x)
             e = Neg (t)

@@ -57,7 +57,7 @@ def test_erf_is_right_to_the_last_places(dtype):
 SCAN = """g (float[2] start, float[2, N] x, float[2] step) => (float[2] last, float[2, N] sums) {
     last, sums = Scan (start, x) <
         num_scan_inputs = 1, scan_input_axes = [-1], scan_input_directions = [1], scan_output_axes = [1],
-        body = b (float[2] s, float[2] e) => (float[2] t, float[2] out) { t = Sum (s, e, step)  out = Neg (t) }
+        body = b (s, e) => (t, out) { t = Sum (s, e, step)  out = Neg (t) }
     >
 }"""
 
@@ -74,11 +74,21 @@ def test_scan_of_nothing_returns_its_start():
     assert_inferred(parse(SCAN), feeds, results)
 
 
+def test_what_the_trips_yield_does_not_take_the_last_size_of_a_growing_state():
+    model = parse("""g (float[2] start, float[1, 2] x) => (last, seen) {
+        last, seen = Scan (start, x) <num_scan_inputs = 1,
+            body = b (s, e) => (t, out) { t = Concat <axis = 0> (s, e)  out = Neg (s) }>
+    }""")
+    feeds = {"start": floats([1, 2]), "x": floats([[3, 4]])}
+    last, seen = assert_inferred(model, feeds, interpret(model, feeds))
+    assert last.shape[0] != seen.shape[1]
+
+
 def test_scan_at_opset_8_stops_each_row_at_its_length():
     model = parse(
-        """g (int64[2] lengths, float[2, 1] start, float[2, 3, 1] x) => (float[2, 1] last, float[2, 3, 1] sums) {
+        """g (int64[2] lengths, float[2, 1] start, float[2, 3, 1] x) => (last, sums) {
             last, sums = Scan (lengths, start, x) <num_scan_inputs = 1, directions = [1],
-                body = b (float[1] s, float[1] e) => (float[1] t, float[1] out) { t = Add (s, e)  out = Neg (t) }>
+                body = b (s, e) => (t, out) { t = Add (s, e)  out = Neg (t) }>
         }""",
         opset=8,
     )
@@ -120,7 +130,7 @@ def test_random_operators_draw_from_their_distributions():
 
 
 def _with_gradient(nodes):
-    model = parse(f"""g (double[2, 3] a, double[3, 2] w, int64[3] z) => (double y, double[2, 3] da, double[3, 2] dw) {{
+    model = parse(f"""g (double[2, 3] a, double[3, 2] w, int64[3] z) => (y, da, dw) {{
         {nodes}
         da, dw = ai.onnx.preview.training.Gradient <xs = ["a", "w"], zs = ["z"], y = "y"> (a, w, z)
     }}""")

@@ -95,7 +95,10 @@ def _power(operator: Any, to: cg.Scalar, base: Expression, exponent: Expression)
 
 def _clip(operator: Any, to: cg.Scalar, x: Expression, *limits: Expression | None) -> Expression:
     for name, limit in zip(("max", "min"), operator.limits(Info(np.dtype(_numpy_name(to))), *limits)):
-        x = x if limit is None else apply(name, x, limit)
+        if isinstance(limit, Expression):  # a limit that is NaN limits nothing
+            x = where(apply("greater", *((limit, x) if name == "max" else (x, limit))), limit, x)
+        elif limit is not None:
+            x = apply(name, x, limit)
     return x
 
 

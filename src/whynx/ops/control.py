@@ -30,6 +30,7 @@ from whynx.shapes import (
     example_of,
     maximum,
     symbol,
+    symbols_of,
     unknown_size,
 )
 
@@ -160,19 +161,9 @@ class Loop(Operator):
         results = settle(self.body, arguments, range(1, len(arguments)), context)
         keeps_going = condition is None or self._keeps_condition(results[0])
         trips = maximum(count, 0) if count is not None and starts and keeps_going else unknown_size()
-        last = {
-            dim
-            for start, end in zip(carried, arguments[2:])
-            for dim in end.dims or ()
-            if dim not in (start.dims or ())
-        }
-
-        def in_each_trip(dim: Dim) -> Dim:
-            return unknown_size() if dim in last else dim  # a carried size may differ after the last trip
-
         scans = [
-            Info(each.element_type, None if each.dims is None else (trips, *map(in_each_trip, each.dims)))
-            for each in results[1 + len(carried) :]
+            Info(each.element_type, None if each.dims is None else (trips, *each.dims))
+            for each in in_each_trip(results[1 + len(carried) :], carried, arguments[2:])
         ]
         return [*arguments[2:], *scans]
 
@@ -206,6 +197,21 @@ def settle(body: ir.Graph, arguments: list[Info], carried: range, context: Descr
         if all(new is arguments[index] for index, new in zip(carried, widened)):
             return results
         arguments[carried.start : carried.stop] = widened
+
+
+def in_each_trip(scanned: Sequence[Info], starts: Sequence[Info], ends: Sequence[Info]) -> list[Info]:
+    """A carried size may differ after the last trip, so what the trips yield must not share its symbol."""
+    last = {
+        dim for start, end in zip(starts, ends) for dim in end.dims or () if dim not in (start.dims or ())
+    }
+    changing = frozenset().union(*map(symbols_of, last))
+    return [
+        replace(
+            each,
+            dims=each.dims and tuple(unknown_size() if symbols_of(d) & changing else d for d in each.dims),
+        )
+        for each in scanned
+    ]
 
 
 def _widen(before: Info, after: Info, varying: set[Dim]) -> Info:

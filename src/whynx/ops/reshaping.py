@@ -154,8 +154,9 @@ class Squeeze(Relabels):
         if named is None:
             return tuple(size for size in data.shape if not _is_one(size))
         if axes is not None and not is_known(axes):
-            if length_of(axes) > 1:  # an axis may be named twice
-                raise Undecidable("how many axes go")
+            # An axis may be named twice. And a result with no unknown size would pass for fully checked.
+            if length_of(axes) > 1 or data.ndim <= 1:
+                raise Undecidable("which axes go")
             return unknown_shape(data.ndim - length_of(axes))
         dropped = require_axes(named, data, repeats=True)
         for axis in dropped:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from whynx.diagnostics.faults import Axis, BadAttribute, OutOfRange, Setting
 from whynx.ops.base import Context, Describer, Operator
 from whynx.ops.containers import item_of, sequence_of
-from whynx.ops.control import no_iterations, require_count, settle, stack_iterations
+from whynx.ops.control import in_each_trip, no_iterations, require_count, settle, stack_iterations
 from whynx.ops.registry import operator
 from whynx.ops.require import require_at_least, require_axis, require_equal, require_rank, require_shape
 from whynx.ops.slicing import pad_with, zero_of
@@ -97,7 +97,9 @@ class Scan(Operator):
         ]
         results = settle(self.body, arguments, range(self._states), context)
         outputs = arguments[: self._states]
-        for each, axis in zip(results[self._states :], self.scan_output_axes):
+        for each, axis in zip(
+            in_each_trip(results[self._states :], operands, outputs), self.scan_output_axes
+        ):
             at = 0 if each.dims is None else self._output_axis(axis, each)
             outputs.append(
                 Info(
