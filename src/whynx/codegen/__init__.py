@@ -19,6 +19,7 @@ from whynx.codegen.control import (
 from whynx.codegen.cores import default_thread_count
 from whynx.codegen.halves import rounded_to
 from whynx.codegen.imports import IMPORTS, c_math, clock
+from whynx.codegen.integers import SMALL_WEIGHT, add_dot_products, dot_operand
 from whynx.codegen.kernels import Kernel, Specialised, kernel
 from whynx.codegen.loader import load, load_counts
 from whynx.codegen.memory import CACHE_LINE, Pointer, local, scratch, select_pointer
@@ -99,6 +100,7 @@ __all__ = [
     "NEON",
     "SCRATCH_BYTES",
     "SIGNED",
+    "SMALL_WEIGHT",
     "TARGETS",
     "UNSIGNED",
     "Context",
@@ -120,6 +122,7 @@ __all__ = [
     "Target",
     "Value",
     "Variable",
+    "add_dot_products",
     "aligned_empty",
     "all_lanes",
     "any_lane",
@@ -138,6 +141,7 @@ __all__ = [
     "copysign",
     "default_thread_count",
     "divide_toward_zero",
+    "dot_operand",
     "entry_point",
     "f16",
     "f32",

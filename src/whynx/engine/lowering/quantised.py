@@ -1,0 +1,148 @@
+"""Products with quantised weights, and the operators around them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from whynx.engine.epilogues import take_epilogue
+from whynx.engine.formulas import scalar_of
+from whynx.engine.lowering.products import rows_of
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor
+from whynx.engine.values import Unsupported
+from whynx.formats import Weight
+from whynx.kernels.packing import pack_weights, unpack_weights
+from whynx.kernels.quantised.block_products import Coding, block_matmul
+from whynx.kernels.quantised.dynamic import quantise_dynamically
+from whynx.kernels.quantised.integer_products import INTEGER_SUMS, integer_matmul, stage_rows
+from whynx.kernels.quantised.integer_weights import IntegerWeights, pack_integers
+from whynx.kernels.quantised.tables import gather_blocks
+from whynx.ops.quantization import UINT8
+from whynx.shapes import FLOAT32, Array, Dim, ceil_div, is_integer, product
+
+_LARGEST_BLOCK = 1024  # a block of a panel is expanded at once
+
+
+def _weights(site: Site, *indices: int) -> list[Weight]:
+    """Those of these operands that are present, all of which must be constant."""
+    weights = [site.graph.weight(site.value(index)) for index in indices if site.has(index)]
+    if None in weights:
+        raise Unsupported("its quantised operand is no constant")
+    return [weight for weight in weights if weight is not None]
+
+
+@lowers("DynamicQuantizeLinear")
+def dynamic_quantisation(site: Site) -> list[Tensor]:
+    x, results = site.dense(0), [site.new_result(index) for index in range(len(site.results))]
+    site.call(quantise_dynamically.specialise(), x, *results, x.size)
+    return results
+
+
+@lowers("MatMulInteger")
+def integer_product(site: Site) -> Tensor:
+    if site.operands[1].ndim != 2:
+        raise Unsupported("its weights are no matrix")
+    (*leading, depth), columns = site.operands[0].shape, site.operands[1].shape[1]
+    rows, source, slabs = product(leading), scalar_of(site.operands[0].dtype), site.builder.weights.slabs
+    matrix, *zero_points = _weights(site, 1, 3)
+    zeros, zero_stride = _row_zero_points(site)
+    points = zero_points[0].numpy() if zero_points else None
+    b: IntegerWeights = site.builder.weights.packed(
+        [matrix],
+        ("bytes", None if points is None else points.tobytes()),
+        lambda codes: pack_integers(codes, points, slabs),
+        lambda packed, _: packed.unpacked(),
+    )
+    a, words, totals = site.dense(0), ceil_div(depth, b.dot.group), None
+    if source != b.dot.left or b.depth % b.dot.group or b.zeros is not None:
+        staged, totals = (
+            site.builder.allocate(np.dtype(np.int32), dims) for dims in ((rows, words), (rows,))
+        )
+        site.call(stage_rows.specialise(source=source, dot=b.dot), a, staged, totals, rows, depth)
+        a = staged
+    epilogue, operands = take_epilogue(site, INTEGER_SUMS)
+    result, kernel = site.new_result(), integer_matmul.specialise(source=source, dot=b.dot, epilogue=epilogue)
+    left, right = (a, words, zeros, zero_stride, totals), (b.codes, b.totals, b.zeros)
+    site.call(kernel, left, right, result, rows, words, columns, operands, flops=2 * rows * depth * columns)
+    return result
+
+
+def _row_zero_points(site: Site) -> tuple[Tensor, Dim]:
+    if not site.has(2):
+        return site.builder.constant(np.zeros(1, UINT8)), 0
+    count = site.operands[2].size
+    if count != 1 and count != product(site.operands[0].shape[:-1]):
+        raise Unsupported("its matrices share their rows' zero points")
+    return site.dense(2), 0 if count == 1 else 1
+
+
+@lowers("com.microsoft.MatMulNBits")
+def block_product(site: Site) -> Tensor:
+    """The sums are float32 at every `accuracy_level`."""
+    site.require_type(FLOAT32)
+    settings = site.operator
+    if site.has(4) or site.has(5) or site.operands[1].size == 0:
+        raise Unsupported("its blocks are no runs of its depth")
+    if settings.block_size * settings.bits % 32 or settings.block_size > _LARGEST_BLOCK:
+        raise Unsupported(f"no kernel for blocks of {settings.block_size}")
+    codes, scales, *zero_points = _weights(site, 1, 2, 3)
+    zeros: Any = "middle" if not site.has(3) else "integer" if is_integer(site.operands[3].dtype) else "real"
+    coding = Coding(settings.bits, settings.block_size, scalar_of(site.operands[2].dtype), zeros)
+    b = (
+        _by_columns(site, codes, np.dtype(np.int32)),
+        _by_columns(site, scales, site.operands[2].dtype),
+        _zero_point_panels(site, zero_points[0], coding) if zero_points else None,
+    )
+    (a, a_stride), rows = rows_of(site, 0), product(site.operands[0].shape[:-1])
+    epilogue, operands = take_epilogue(site)
+    result, kernel = site.new_result(), block_matmul.specialise(coding=coding, epilogue=epilogue)
+    sizes = rows, settings.K, settings.N
+    site.call(kernel, a, a_stride, b, result, *sizes, operands, flops=2 * product(sizes))
+    return result
+
+
+def _by_columns(site: Site, weight: Weight, unit: np.dtype[Any]) -> Array:
+    """A weight that lists each column's items in turn, as panels of those items."""
+    columns, slabs = site.operator.N, site.builder.weights.slabs
+    dtype, shape = weight.dtype.numpy(), weight.shape.numpy()
+    return site.builder.weights.packed(
+        [weight],
+        ("columns", columns),
+        lambda array: pack_weights(
+            np.ascontiguousarray(array).reshape(columns, -1).view(unit).T, slabs=slabs
+        ),
+        lambda packed, _: unpack_weights(packed, columns).T.copy().view(dtype).reshape(shape),
+    )
+
+
+def _zero_point_panels(site: Site, weight: Weight, coding: Coding) -> Array:
+    offsets, dtype = site.operator.offsets, FLOAT32 if coding.zeros == "real" else UINT8
+    return site.builder.weights.packed(
+        [weight],
+        ("zero points", site.operator.N, site.operator.blocks, coding),
+        lambda points: pack_weights(offsets(points).astype(dtype).T),
+    )
+
+
+@lowers("com.microsoft.GatherBlockQuantized")
+def gather_quantised(site: Site) -> Tensor:
+    site.require_type(UINT8)
+    settings, (data, _, scales, *_) = site.operator, site.operands
+    if data.ndim != 2 or (settings.gather_axis % 2, settings.quantize_axis % 2) != (0, 1):
+        raise Unsupported("it gathers no rows of a matrix whose blocks lie along them")
+    rows, length = data.shape[0], data.shape[1] * (8 // settings.bits)
+    block = settings.block_size or length
+    if length == 0 or scales.shape != (rows, ceil_div(length, block)):
+        raise Unsupported("its blocks share scales")
+    table = site.dense(0), site.dense(2), site.dense(3) if site.has(3) else None, rows, length, block
+    indices, result = site.dense(1), site.new_result()
+    kernel = gather_blocks.specialise(
+        bits=settings.bits,
+        has_zeros=site.has(3),
+        index=scalar_of(indices.dtype),
+        scalar=scalar_of(result.dtype),
+    )
+    site.call(kernel, table, indices, result, indices.size, traffic=result.size * result.dtype.itemsize)
+    return result
