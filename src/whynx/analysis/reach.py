@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ import onnx_ir as ir
 
 from whynx.interpreter import Body, Scope
 from whynx.interpreter.bodies import subgraphs_of
-from whynx.shapes import Info
+from whynx.shapes import Info, Undecidable
 
 
 def certain_scopes(scope: Scope) -> Iterator[Scope]:
@@ -32,7 +33,7 @@ def enter_skipped_bodies(scope: Scope) -> None:
     for node in analysed_nodes(scope):
         if node.attributes and node not in entered and node.op_type != "If":
             for graph in subgraphs_of(node):
-                with scope.assumptions:
+                with scope.assumptions, contextlib.suppress(Undecidable):
                     scope.enter(
                         node, scope.body.subgraph(graph), [Info.declared(v.type) for v in graph.inputs]
                     )
@@ -51,15 +52,15 @@ def defined_at(scope: Scope, value: ir.Value) -> tuple[Scope, ir.Value]:
             if child is None or index >= len(child.body.graph.outputs):
                 return scope, value
             scope, value = child, child.body.graph.outputs[index]
-        elif scope.parent is None or scope.caller is None:
+        elif (parent := scope.parent) is None or scope.caller is None:
             return scope, value
         elif value in inputs:
-            is_call = isinstance(scope.parent.body.step(scope.caller).action, Body)
+            is_call = isinstance(parent.body.step(scope.caller).action, Body)
             index = inputs.index(value) + (0 if is_call else len(scope.caller.inputs) - len(inputs))
             is_counter = scope.caller.op_type == "Loop" and value is inputs[0]
             outer = scope.caller.inputs[index] if 0 <= index < len(scope.caller.inputs) else None
             if outer is None or is_counter:
                 return scope, value
-            scope, value = scope.parent, outer
+            scope, value = parent, outer
         else:
-            scope = scope.parent
+            scope = parent

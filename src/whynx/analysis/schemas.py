@@ -122,7 +122,8 @@ def breaches(scope: Scope) -> Iterator[tuple[ir.Node, Breach]]:
                 yield node, breach
             if node.attributes:
                 kinds = tuple((item.name, item.type) for item in scope.body.attributes_of(node))
-                for breach in _attribute_breaches(signature, type(step.action), kinds):
+                definition: type = type(step.action)
+                for breach in _attribute_breaches(signature, definition, kinds):
                     yield node, breach
 
 
@@ -181,7 +182,7 @@ def _attribute_breaches(
     found: list[Breach] = []
     for name, kind in kinds:
         if name in formals:
-            expected = ir.AttributeType(formals[name].type.value)
+            expected = ir.AttributeType(int(formals[name].type))
             if kind != expected and "SPARSE" not in expected.name:
                 found.append(AttributeKind(name, kind.name.lower(), expected.name.lower()))
         elif not name.startswith("_") and (name not in known or opsets_with(signature, name)):

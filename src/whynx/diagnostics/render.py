@@ -37,7 +37,8 @@ def lines_of(diagnostic: Diagnostic, paint: Paint = lambda text, role: text) -> 
     def safe(text: str) -> str:
         return escaped(clipped(text, LINE_LIMIT))
 
-    yield f"{paint(f'[{diagnostic.code}]', diagnostic.severity)} {paint(safe(diagnostic.headline), 'headline')}"
+    code = paint(f"[{diagnostic.code}]", diagnostic.severity)
+    yield f"{code} {paint(safe(diagnostic.headline), 'headline')}"
     rows = [*diagnostic.notes, *(("help", text) for text in diagnostic.help)]
     width = max([LABEL_WIDTH, *(len(label) for label, _ in rows)])
     previous = None

@@ -137,7 +137,7 @@ class Port:
 
     def _ragged(self, feed: Any, path: tuple[int, ...]) -> Diagnostic | None:
         def length(item: Any) -> int | None:
-            return len(item) if isinstance(item, list | tuple) or getattr(item, "ndim", 0) else None
+            return len(item) if isinstance(item, list | tuple) or np.ndim(item) else None
 
         def told(item: Any) -> str:
             return "is a single value" if length(item) is None else f"has {counted(len(item), 'item')}"

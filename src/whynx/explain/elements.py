@@ -139,7 +139,9 @@ class ElementTracer:
         if moves:
             return copied
         # A cast that loses nothing, a maximum, a sum with zeros: the one operand that counted.
-        sole = [*spots, *leads] if len({id(array) for array, _ in (*spots, *leads)}) == 1 and crowd >= 0 else []
+        sole = (
+            [*spots, *leads] if len({id(array) for array, _ in (*spots, *leads)}) == 1 and crowd >= 0 else []
+        )
         if same := [spot for spot in sole if _is_same(spot[0].flat[spot[1]], term.value)]:
             return same[0]
         term.parts, term.leads, term.crowd = spots, leads, crowd

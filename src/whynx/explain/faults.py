@@ -31,8 +31,10 @@ from whynx.diagnostics.faults import (
 from whynx.diagnostics.limits import limits
 from whynx.diagnostics.render import clipped
 from whynx.explain.history import Birth, History
+from whynx.explain.rank_faults import bad_axis, bad_rank
 from whynx.explain.scene import Scene
-from whynx.explain.size_faults import bad_axis, bad_rank, size_mismatch
+from whynx.explain.size_faults import size_mismatch
+from whynx.explain.size_words import deciding_inputs, is_secret
 from whynx.explain.value_faults import bad_value, out_of_range
 from whynx.explain.words import in_bytes, listed, short
 from whynx.shapes import Expr
@@ -89,12 +91,14 @@ def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
             name = short(".".join(filter(None, [fault.domain, fault.op_type])))
             return scene.diagnostic(UNKNOWN_OPERATOR, f"whynx does not know the operator {name}")
         case LimitExceeded():
-            headline = f"{scene.node_name} is past the limit on {fault.name}: {fault.found:,}, where the most is {fault.limit:,}"
+            headline = (
+                f"{scene.node_name} takes {fault.name} to {fault.found:,}, but the limit is {fault.limit:,}"
+            )
             return scene.diagnostic(PAST_LIMIT, headline, help=[raise_limit(fault.name, fault.found)])
     error = fault.error if isinstance(fault, Unforeseen) else fault
     return scene.diagnostic(
         UNFORESEEN,
-        f"{scene.node_name} met operands that whynx has neither an answer nor a reason for, which is a bug in whynx",
+        f"{scene.node_name} has neither an answer nor a reason for these operands, which is a bug in whynx",
         scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands)),
         raised_notes(error, hide_values=scene.hide_values),
         help=[PLEASE_REPORT],
@@ -113,7 +117,7 @@ def _too_large(scene: Scene, fault: OutOfMemory) -> Diagnostic:
     traces = [scene.sizes.planned(birth, fault.shape, axis) for axis in range(len(fault.shape))]
     ranked = sorted(zip(fault.shape, range(len(traces)), traces), key=lambda item: -item[0])
     free = list(dict.fromkeys(item for _, _, traced in ranked for item in traced.free))
-    secret = scene.hide_values and any(t.data or len(t.free) > len(t.axes) for t in traces)
+    secret = any(is_secret(scene, traced) for traced in traces)
     size = math.prod(fault.shape) * fault.item_size
     past_limit = size > limits.tensor_bytes
     tensor = "a tensor" if secret else f"a tensor of shape {list(fault.shape)} ({in_bytes(size)})"
@@ -128,7 +132,7 @@ def _too_large(scene: Scene, fault: OutOfMemory) -> Diagnostic:
         for length, axis, traced in ranked
         if isinstance(traced.formula, Expr)
     ]
-    behind = [each.name for t in traces if t.data for each in scene.history.inputs_behind(t.data.operands)]
+    behind = deciding_inputs(scene, traces)
     return scene.diagnostic(
         TENSOR_TOO_LARGE,
         f"{subject} {tensor}, which is more than {room}",

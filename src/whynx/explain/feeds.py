@@ -113,7 +113,7 @@ class FeedChecker:
         advice = [
             f"if the model has no use for it: del feeds[{names[0]!r}]"
             if len(names) == 1
-            else "if the model has no use for them: feeds = {i.name: feeds[i.name] for i in session.get_inputs()}"
+            else "to drop them: feeds = {i.name: feeds[i.name] for i in session.get_inputs()}"
         ]
         if meant := nearest(str(names[0]), unfed):
             advice.insert(0, f"if you meant {short(meant)}: feeds[{meant!r}] = feeds.pop({names[0]!r})")

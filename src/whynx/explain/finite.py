@@ -76,15 +76,25 @@ def explain_unfinite(
         after = [Note("note", f"the {value} is the model's own {mask.element}"), after[-1]]
         value = "NaN"
     if term.birth is None:
-        holder = f"the {term.element.holder} " if term.element and not term.is_input else ""
-        name = term.element or history.name_of(term.array)
-        count = unfinite(term.array).size
-        notes = [Note("in", f"{history.name_of(term.array)}, {typed(term.array)}, with {count} such in all"), *after]
-        advice = ("clean the input, for example with np.nan_to_num",) if term.is_input else ()
-        cause = f"{history.name_of(term.array)} is not finite"
-        return Diagnostic(NOT_FINITE, f"{holder}{name} is {value}", tuple(notes), advice, source=term.element, cause=cause)
-    scene = Scene(history, Site(term.birth.frame, term.birth.step, term.birth.operands), outputs, hide_values)
-    return _made_here(scene, term, value, after)
+        return _supplied(history, term, after)
+    site = Site(term.birth.frame, term.birth.step, term.birth.operands)
+    return _made_here(Scene(history, site, outputs, hide_values), term, value, after)
+
+
+def _supplied(history: History, term: Term, after: list[Note]) -> Diagnostic:
+    name, holder = history.name_of(term.array), term.element.holder if term.element else "value"
+    subject = term.element if term.is_input else f"the {holder} {term.element or name}"
+    notes = [Note(holder, f"{name}, {typed(term.array)}")]
+    if more := unfinite(term.array).size - 1:
+        notes.append(Note("also", f"{counted(more, 'more element')} of it"))
+    return Diagnostic(
+        NOT_FINITE,
+        f"{subject} is {literal(term.value)}",
+        (*notes, *after),
+        ("clean the input, for example with np.nan_to_num",) if term.is_input else (),
+        source=term.element,
+        cause=f"{name} is not finite",
+    )
 
 
 def _unfinite_operand(term: Term) -> Spot | None:
@@ -102,13 +112,18 @@ def _unfinite_operand(term: Term) -> Spot | None:
 def _made_here(scene: Scene, term: Term, value: str, after: list[Note]) -> Diagnostic:
     op_type, dtype = scene.node.op_type, term.array.dtype
     parts = [scene.elements.term(*spot) for spot in (*term.parts, *term.leads)]
-    spots = [spot for spot in (*term.parts, *term.leads) if is_float(spot[0].dtype) or spot[0].dtype.kind in "iu"]
+    spots = [
+        spot for spot in (*term.parts, *term.leads) if is_float(spot[0].dtype) or spot[0].dtype.kind in "iu"
+    ]
     zeros = [spot for spot in spots if spot[0].flat[spot[1]] == 0] if op_type in _NO_ANSWER_AT_ZERO else []
     overflows = value != "NaN" and not zeros
     fed = [spot for spot in spots if scene.history.inputs_behind(spot[0])] or spots
-    culprit = zeros[-1] if zeros else max(fed, key=lambda spot: abs(float(spot[0].flat[spot[1]])), default=None)
+    culprit = (
+        zeros[-1] if zeros else max(fed, key=lambda spot: abs(float(spot[0].flat[spot[1]])), default=None)
+    )
     if overflows and is_float(dtype):
-        outcome = f"overflows {type_name(dtype)}, which ends at {float(ml_dtypes.finfo(dtype).max):.6g}"
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        outcome = f"overflows {type_name(dtype)}, which ends at {largest:.6g}"
         advice = ["keep this node in float32, or scale its operands down"] if dtype.itemsize < 4 else []
     else:
         outcome = f"makes {value}"
@@ -119,8 +134,12 @@ def _made_here(scene: Scene, term: Term, value: str, after: list[Note]) -> Diagn
         return scene.diagnostic(NOT_FINITE, headline, inputs, after, help=advice, label="arises at")
     story = tell(scene, culprit)
     if parts and not term.crowd:
-        forms = [formula(scene, term), *([] if scene.hide_values else [formula(scene, term, numbers=True)]), value]
-        story.notes = [note for note in story.notes if note.label != "computed" or " = " not in note.text or "largest" in note.text]
+        forms = [
+            formula(scene, term),
+            *([] if scene.hide_values else [formula(scene, term, numbers=True)]),
+            value,
+        ]
+        story.notes = [note for note in story.notes if note not in story.working]
         story.notes.append(Note("computed", " = ".join(dict.fromkeys(forms))))
     opening = f"{story.subject} has a value" if scene.hide_values else story.opening + ","
     diagnostic = scene.diagnostic(

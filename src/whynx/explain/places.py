@@ -49,7 +49,9 @@ def surroundings(frame: Frame) -> list[str]:
             break
         node, graph = inner.caller.node, inner.body.graph
         if isinstance(inner.caller.action, Body):
-            call = short(node.name) or f"the node that makes {short(next((v.name for v in node.outputs), ''))}"
+            call = (
+                short(node.name) or f"the node that makes {short(next((v.name for v in node.outputs), ''))}"
+            )
             phrases.append(f"function {short(node.op_type)}, called by {call}")
         elif len(inner.iterations) > len(inner.parent.iterations):
             phrases.append(f"iteration {inner.iterations[-1]} of {node_name(node)}")

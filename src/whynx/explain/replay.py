@@ -61,7 +61,9 @@ def _traced(
     diagnostic = None
     try:
         try:
-            results = interpreter.run(history.feeds, outputs, replace(plain, observer=history.observe, keep_history=True))
+            results = interpreter.run(
+                history.feeds, outputs, replace(plain, observer=history.observe, keep_history=True)
+            )
         except HistoryFull:
             is_whole = False
         if not is_whole:
@@ -78,7 +80,9 @@ def _traced(
                 with np.errstate(all="ignore"):
                     diagnostic = explain_unfinite(history, wanted, number, spot, hide_values)
             else:
-                diagnostic = Diagnostic(NOT_FINITE, reaches(wanted[number], spot), (Note("untraced", _TOO_MUCH),))
+                diagnostic = Diagnostic(
+                    NOT_FINITE, reaches(wanted[number], spot), (Note("untraced", _TOO_MUCH),)
+                )
     if diagnostic is None:
         return results
     history = scene = results = None  # type: ignore[assignment]  # a stored error keeps this frame

@@ -43,7 +43,11 @@ class Scene:
         return node_name(self.node)
 
     def name_of(self, operand: Any) -> str:
-        own = (value.name for value, held in zip(self.site.step.inputs, self.site.operands) if held is operand and value)
+        own = (
+            value.name
+            for value, held in zip(self.site.step.inputs, self.site.operands)
+            if held is operand and value
+        )
         return self.history.name_of(operand) or short(next(own, None)) or f"a {typed(operand)} value"
 
     def spot(self, array: Any, index: int) -> Spot:
@@ -58,7 +62,7 @@ class Scene:
         return next(twins, array), index
 
     def is_secret(self, term: Term) -> bool:
-        """Only what the model itself holds may be shown. Which of its elements was picked may tell a secret."""
+        """Only what the model holds may be shown, and not even that if an index picked it."""
         is_the_models = isinstance(term.parentage, Supplied) and not term.is_input and not term.choosers
         return self.hide_values and not is_the_models
 
@@ -72,7 +76,7 @@ class Scene:
 
     def operands(self) -> str:
         pairs = zip(self.site.step.inputs, self.site.operands)
-        return listed((self.history.describe(held, value.name) for value, held in pairs if value), limit=4)
+        return listed(dict.fromkeys(self.history.describe(held, v.name) for v, held in pairs if v), limit=4)
 
     def diagnostic(
         self,
@@ -89,7 +93,7 @@ class Scene:
         written: Iterable[ir.Node] = (),
         label: str = "fails at",
     ) -> Diagnostic:
-        """The notes follow the data: `before`, then the node, then `after`. `written` nodes show their line."""
+        """The notes follow the data: `before`, the node, `after`. Nodes in `written` show their line."""
         frame, operands = self.site.frame, self.operands()
         callers = [inner.caller.node for inner in frame.outwards() if inner.caller]
         notes = (

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -42,7 +42,8 @@ _ENDLESS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)
 FORMULA_LIMIT = 400  # characters; a longer formula explains nothing
 
 
-class Question(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Question:
     kind: Literal["axis", "entry"]
     array: Array
     index: int
@@ -50,7 +51,7 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class Traced:
-    """A size. `formula` gives it in terms of `free`, where the rules can; `anchors` are fixed by the model."""
+    """A size. `formula` gives it in terms of `free`, where the rules can. The model fixes `anchors`."""
 
     formula: Dim | None
     free: tuple[Dimension | Element, ...] = ()
@@ -169,12 +170,11 @@ class SizeTracer:
         return replace(traced, data=term.birth) if term.crowd else traced
 
     def _by_rule(self, birth: Birth, question: Question, value: int) -> Answering:
-        for found, meanings in _expressions(birth, question):
-            if example_of(found) == value:
-                expression = _branches_taken(found)
-                break
-        else:
+        agreeing = (pair for pair in _expressions(birth, question) if example_of(pair[0]) == value)
+        if (ruled := next(agreeing, None)) is None:
             return (yield from self._without_rule(birth, question, value))
+        found, meanings = ruled
+        expression = _branches_taken(found)
         answers = {}
         for local in sorted(symbols_of(expression), key=lambda local: local.serial):
             answers[local] = yield meanings[local]
@@ -216,11 +216,12 @@ def _expressions(birth: Birth, question: Question) -> Iterator[tuple[Dim, dict[S
         infos = [_stand_in(value, number < symbolic, meanings) for number, value in enumerate(birth.operands)]
         try:
             with Assumptions():
+                result = action.infer(*infos)[birth.output]
                 if question.kind == "axis":
-                    dims = action.infer(*infos)[birth.output].dims
-                    found = None if dims is None else dims[question.index]
+                    found = None if result.dims is None else result.dims[question.index]
                 else:
-                    content = None if birth.output else action.content(*infos)
+                    is_told = result.content is not None or birth.output
+                    content = result.content if is_told else action.content(*infos)
                     found = None if content is None else content.flat[question.index]
         except (Undecidable, Fault):
             continue

@@ -34,6 +34,7 @@ class Story:
     computed_by: list[ir.Node]
     term: Term
     source_term: Term | None
+    working: list[Note]  # the note that spells out the formula, which is among `notes`
 
 
 def label(scene: Scene, term: Term) -> str:
@@ -110,7 +111,8 @@ def tell(scene: Scene, spot: Spot, remark: str = "") -> Story:
         opening = f"{start} {f'{verb} a value that is' if scene.is_secret(term) and remark else verb} {value}"
     if root is not term and term.element:
         notes.append(Note("selects", f"{label(scene, term)}, which is {scene.value_of(term)}"))
-    notes.extend(_computation(scene, line))
+    working = _working(scene, term)
+    notes += [*_crowds(scene, line), *working]
     steps = [
         step.node
         for each in reversed(line)
@@ -123,25 +125,22 @@ def tell(scene: Scene, spot: Spot, remark: str = "") -> Story:
         before.append(Note("note", "the trace stops here: the value's history is too long to follow"))
     computed_by = [each.birth.node for each in reversed(line) if each.birth]
     source = None if scene.hide_values and root.choosers and not root.is_input else root.element
-    return Story(opening, subject, before, source, computed_by, term, root if root.element else None)
+    return Story(opening, subject, before, source, computed_by, term, root if root.element else None, working)
 
 
-def _computation(scene: Scene, line: list[Term]) -> list[Note]:
-    term = line[0]
+def _working(scene: Scene, term: Term) -> list[Note]:
+    if not term.parts or term.crowd:
+        return []
+    numbers = [] if scene.hide_values else [formula(scene, term, numbers=True), scene.value_of(term)]
+    return [Note("computed", " = ".join(dict.fromkeys([formula(scene, term), *numbers])))]
+
+
+def _crowds(scene: Scene, line: list[Term]) -> list[Note]:
     notes = []
-    if term.parts and not term.crowd:
-        forms = [formula(scene, term)]
-        if not scene.hide_values:
-            forms += [formula(scene, term, numbers=True), scene.value_of(term)]
-        notes.append(Note("computed", " = ".join(dict.fromkeys(forms))))
-    for each in line:
-        if each.birth and each.leads and each.crowd > 0:
-            lead = max((scene.elements.term(*spot) for spot in each.leads), key=_magnitude)
-            notes.append(
-                Note(
-                    "computed",
-                    f"{node_name(each.birth.node)} makes {label(scene, each)} from {each.crowd} elements; "
-                    f"the largest is {label(scene, lead)} = {scene.value_of(lead)}",
-                )
-            )
+    for term in line:
+        if term.birth and term.leads and term.crowd > 0:
+            lead = max((scene.elements.term(*spot) for spot in term.leads), key=_magnitude)
+            makes = f"{node_name(term.birth.node)} makes {label(scene, term)} from {term.crowd} elements"
+            largest = f"the largest is {label(scene, lead)} = {scene.value_of(lead)}"
+            notes.append(Note("computed", f"{makes}; {largest}"))
     return notes

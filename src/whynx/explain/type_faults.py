@@ -93,7 +93,9 @@ def explain_breach(scope: Scope, node: ir.Node, breach: Breach) -> Diagnostic:
                 BAD_ARITY, f"{name} leaves out input {breach.index}, {breach.formal}, which {operator} needs"
             )
         case AttributeKind():
-            headline = f"the attribute {breach.name} of {name} is of kind {breach.found}, but must be {breach.expected}"
+            headline = (
+                f"{name} gives {breach.name} as {breach.found}, but that attribute must be {breach.expected}"
+            )
             return scene.diagnostic(BAD_ATTRIBUTE, headline, facts={"attribute": breach.name})
     assert signature is not None
     if isinstance(breach, StrayAttribute):
@@ -204,13 +206,14 @@ def _wrong_types(
         function = location_of(node, scene.site.frame).function
         where = f" in function {short(function[1])}" if function else ""
         takes = f"only {listed(allowed, 'or')}" if len(allowed) <= 4 else "no such type"
-        headline = f"{subject} is {names[first]}, but {scene.node_name}{where} takes {takes}{f' at opset {signature.opset}' * bool(later)}"
+        takes += f" at opset {signature.opset}" if later else ""
+        headline = f"{subject} is {names[first]}, but {scene.node_name}{where} takes {takes}"
         after = [Note("allowed", listed(allowed, "or", 30))] if len(allowed) > 4 else []
     advice, repairs = _cast_repair(scene, signature, breach, operands, infos, later)
     if later:
         advice.insert(
             0,
-            f"{node.op_type} takes {names[first]} from opset {later} on: export with that opset or a later one",
+            f"{node.op_type} takes {names[first]} from opset {later} on: export with such an opset",
         )
         repairs.append(
             Repair(

@@ -17,10 +17,11 @@ from whynx.ops.registry import NEWEST_OPSETS, definitions
 
 MOST_SHOWN = 16
 _FALLBACK = "PyTorch's exporter could not translate it: export with dynamo=True and no ATen fallback"
+_EXTENSIONS = "it belongs to onnxruntime-extensions: do that step in Python, outside the model"
 _DOMAIN_HINTS = {
     "org.pytorch.aten": _FALLBACK,
-    "ai.onnx.contrib": "it belongs to onnxruntime-extensions: do that step in Python, outside the model",
-    "com.microsoft.extensions": "it belongs to onnxruntime-extensions: do that step in Python, outside the model",
+    "ai.onnx.contrib": _EXTENSIONS,
+    "com.microsoft.extensions": _EXTENSIONS,
     "com.microsoft.nchwc": "onnxruntime optimised this file for one kind of CPU: use the original model",
     "com.ms.internal.nhwc": "onnxruntime optimised this file for one provider: use the original model",
 }
@@ -103,15 +104,15 @@ def _unknown_operators(operators: dict[tuple[str, str], list[UnknownOperator]]) 
 def _advice(node: ir.Node, domain: str, op_type: str, opset: int | None, model: ir.Model) -> str:
     known = definitions()
     if (domain, op_type) in known:
-        return f"{op_type} is known from opset {min(known[domain, op_type])} on, and the model imports opset {opset}"
+        return f"{op_type} came with opset {min(known[domain, op_type])}, but the model imports {opset}"
     if versions_of(domain, op_type):
         return f"{op_type} is a standard operator that whynx lacks: please report it"
     if hint := _DOMAIN_HINTS.get(domain) or (op_type in ("ATen", "PythonOp") and _FALLBACK):
         return hint
     if others := [key for key in model.functions if key[1] == op_type]:
-        return f"the model has a function {short(op_type)}, but in the domain {others[0][0]!r} with the overload {others[0][2]!r}"
+        return f"the model's function {short(op_type)} has domain {others[0][0]!r}, overload {others[0][2]!r}"
     if homes := [home for home, name in known if name == op_type]:
-        return f"the domain {homes[0] or 'ai.onnx'} has an operator {op_type}: check the domain of {node_name(node)}"
+        return f"{op_type} belongs to {homes[0] or 'ai.onnx'}: check the domain of {node_name(node)}"
     if meant := nearest(op_type, (name for home, name in known if home == domain), 0.85):
         return f"the nearest name to {short(op_type)} is {meant}"
     return "export without the plug-in's operators, or define each in Python with @whynx.custom_operator"

@@ -13,8 +13,9 @@ from whynx.explain.history import Supplied, reads_only_shape
 from whynx.explain.nearby import free_axes, group_of
 from whynx.explain.places import chain
 from whynx.explain.scene import Scene
-from whynx.explain.size_faults import named_size, size_notes, too_long
-from whynx.explain.sizes import Question
+from whynx.explain.size_faults import too_long
+from whynx.explain.size_words import is_secret, named_size, size_notes
+from whynx.explain.sizes import Question, Traced
 from whynx.explain.stories import Story, label, tell
 from whynx.explain.words import counted, listed, literal, nearest, short, typed
 from whynx.interpreter import Interpreter
@@ -26,27 +27,34 @@ _COUNTING = ("Range", "CumSum")  # what models number their positions with
 def out_of_range(scene: Scene, fault: OutOfRange) -> Diagnostic:
     marked = np.flatnonzero(np.broadcast_to(fault.where, fault.operand.shape))
     story = tell(scene, scene.spot(fault.operand, int(marked[0])), "out of range")
+    bound = Traced(None) if fault.bound is None else scene.sizes.trace(fault.bound)
+    repeats, facts = (
+        _repeats(scene, fault.operand, marked, "out of range"),
+        _value_facts(scene, story, marked),
+    )
+    if is_secret(scene, bound):
+        return scene.diagnostic(
+            OUT_OF_RANGE, story.opening, story.notes, repeats, facts=facts, source=story.source
+        )
     if too_long_input := _position_past_table(scene, fault, story):
         return too_long_input
-    too_high = bool(story.term.value > fault.high)
-    bound = None if fault.bound is None else scene.sizes.trace(fault.bound)
-    secret_bound = scene.hide_values and bound is not None and bool(bound.data or len(bound.free) > len(bound.axes))
     valid = f"{fault.low} to {fault.high}" if fault.low <= fault.high else "no value"
-    reason, table = _bound_clause(scene, fault, valid)
-    after = [] if secret_bound else [Note("allowed", valid)]
-    if fault.bound is not None and bound and (bound.free or bound.data) and not secret_bound:
+    reason, is_table = _bound_clause(scene, fault, valid)
+    after = [Note("allowed", valid)]
+    if fault.bound is not None and (bound.free or bound.data):
         after.extend(size_notes(scene, fault.bound, bound))
-    limit = f"{fault.high + 1} or more" if too_high else f"below {fault.low}"
     name = story.source.name if story.source else scene.name_of(story.term.array)
+    culprit = name if story.source_term in (story.term, None) else f"a value from {name}"
+    limit = f"{fault.high + 1} or more" if story.term.value > fault.high else f"below {fault.low}"
     return scene.diagnostic(
         OUT_OF_RANGE,
-        story.opening if secret_bound else f"{story.opening}{':' if scene.is_secret(story.term) else ', but'} {reason}",
+        f"{story.opening}{':' if scene.is_secret(story.term) else ', but'} {reason}",
         story.notes,
-        [*after, *_repeats(scene, fault.operand, marked, "out of range")],
-        help=[] if secret_bound else _range_advice(scene, fault, story, table),
-        facts={**_value_facts(scene, story, marked), **({} if secret_bound else {"low": fault.low, "high": fault.high})},
+        [*after, *repeats],
+        help=_range_advice(scene, fault, story, is_table),
+        facts={**facts, "low": fault.low, "high": fault.high},
         source=story.source,
-        cause="" if secret_bound else f"{'' if story.source_term is story.term else 'a value from '}{name} is {limit}, at {scene.node_name}",
+        cause=f"{culprit} is {limit}, at {scene.node_name}",
         written=story.computed_by,
     )
 
@@ -61,9 +69,11 @@ def _bound_clause(scene: Scene, fault: OutOfRange, valid: str) -> tuple[str, boo
     if axis or bound.operand.ndim < 2:
         along = f"axis {axis} of " if bound.operand.ndim > 1 else ""
         return f"it indexes {along}{name}, which has length {bound.size}", False
+    sized_by = [item for item in scene.sizes.trace(bound).free if item.name != name]
+    name += f" (sized by {listed(sized_by, limit=2)})" if sized_by else ""
     if "Scatter" in scene.node.op_type:
         return f"it writes to {name}, which has {counted(bound.size, 'row')}", False
-    if scene.history.inputs_behind(bound.operand):
+    if sized_by or scene.history.inputs_behind(bound.operand):
         return f"it selects from {name}, which has {counted(bound.size, 'row')}", False
     return f"the table it selects from has {counted(bound.size, 'row')}", True
 
@@ -78,7 +88,7 @@ def _range_advice(scene: Scene, fault: OutOfRange, story: Story, table: bool) ->
     if root is not story.term and (shift := _shift(scene, story)):
         advice.append(
             f"the model {'adds' if shift > 0 else 'subtracts'} {abs(shift)} first, "
-            f"so {short(root.element and root.element.name)} may hold at most {fault.high - shift}"
+            f"so {scene.name_of(root.array)} may hold at most {fault.high - shift}"
         )
     if table:
         advice.append("ids must be below the table's size: check that data and model use one vocabulary")
@@ -104,7 +114,11 @@ def _position_past_table(scene: Scene, fault: OutOfRange, story: Story) -> Diagn
     births = [line[-1].birth for line in lines if line[-1].birth]
     counts = any(birth.node.op_type in _COUNTING or reads_only_shape(birth) for birth in births)
     excess = int(fault.operand.max()) - fault.high
-    if not scene.outputs or excess <= 0 or not (counts or story.source is None or story.source.holder != "input"):
+    if (
+        not scene.outputs
+        or excess <= 0
+        or not (counts or story.source is None or story.source.holder != "input")
+    ):
         return None
     array = scene.spot(fault.operand, 0)[0]
     sizes = free_axes(scene.history.model, scene.history.feeds)
@@ -148,7 +162,9 @@ def bad_value(scene: Scene, fault: BadValue) -> Diagnostic:
         is_input = isinstance(scene.history.parentage(operand), Supplied)
         behind = f", computed from {listed(map(short, inputs), limit=3)}," if inputs and not is_input else ""
         headline = f"{scene.name_of(operand)}{behind} is {shown}, but {needs}"
-        return scene.diagnostic(BAD_VALUE, headline, scene.input_notes(inputs), allowed, facts={"needs": fault.needs})
+        return scene.diagnostic(
+            BAD_VALUE, headline, scene.input_notes(inputs), allowed, facts={"needs": fault.needs}
+        )
     marked = np.flatnonzero(np.broadcast_to(True if fault.where is None else fault.where, operand.shape))
     story = tell(scene, scene.spot(operand, int(marked[0])), "unfit")
     secret, value = scene.is_secret(story.term), story.term.value

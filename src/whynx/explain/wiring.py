@@ -66,8 +66,9 @@ def irregular(items: Sequence[Irregularity], root: Scope) -> Iterator[Diagnostic
             yield _cycle(item, root.body.model)
         elif item.kind == "unsorted":
             repair = Repair("sort_nodes", "put each node after those that it reads from")
-            headline = f"{name} is read before the node that makes it; whynx sorts the nodes, but onnx's checker refuses the model"
-            yield Diagnostic(UNSORTED, headline, repairs=(repair,), severity="warning")
+            headline = f"{name} is read before the node that makes it"
+            note = Note("note", "whynx sorts the nodes, but onnx's checker refuses the model")
+            yield Diagnostic(UNSORTED, headline, (note,), repairs=(repair,), severity="warning")
         else:
             yield _duplicate(item)
 
@@ -151,6 +152,7 @@ def shared_node_names(model: ir.Model) -> Iterator[Diagnostic]:
     for graph in graphs_of(model):
         shared = [name for name, count in Counter(node.name for node in graph).items() if name and count > 1]
         if shared:
-            headline = f"more than one node is called {listed(map(short, shared), 'or', 3)}; whynx does not mind, but onnxruntime refuses the model"
+            headline = f"more than one node is called {listed(map(short, shared), 'or', 3)}"
+            note = Note("note", "whynx does not mind, but onnxruntime refuses the model")
             repair = Repair("rename_nodes", "give each node a name of its own", {"names": shared})
-            yield Diagnostic(DUPLICATE_NAME, headline, repairs=(repair,), severity="warning")
+            yield Diagnostic(DUPLICATE_NAME, headline, (note,), repairs=(repair,), severity="warning")

@@ -145,7 +145,7 @@ class Frame:
 
 
 def _require_room(action: Operator, operands: Sequence[Any], shapes: Shape | list[Shape] | None) -> None:
-    """Refuse a result past the limit before any of it is made: the system may promise memory that it lacks."""
+    """Refuse a result past the limit before it is made: the system may promise memory that it lacks."""
     for shape in shapes if isinstance(shapes, list) else (shapes,):
         count = math.prod(shape or ())
         if type(count) is int and count * WIDEST_ITEM > limits.tensor_bytes:

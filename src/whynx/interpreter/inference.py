@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from whynx.shapes import (
 )
 from whynx.shapes.dims import next_serial
 
+MOST_ENTRIES = 256  # into one body; each loop around it may double them, as it widens what it carries
 READ_LIMIT = 32  # the most integers of one operand that become symbols
 
 
@@ -60,6 +62,7 @@ class Scope:
     ) -> None:
         self.body, self.parent, self.caller = body, parent, caller
         self._outer = outer if parent is None else parent.info
+        self._entries: Counter[Body] = Counter() if parent is None else parent._entries
         self.assumptions = Assumptions()
         self.infos: dict[ir.Value, Info | None] = {}
         self.arguments: Mapping[ir.Value, Info | None] = {}  # as given, before anything was assumed of them
@@ -148,6 +151,10 @@ class Scope:
         return _with_content(action, operands, results) if follow_content else results
 
     def enter(self, caller: ir.Node, body: Body, arguments: Sequence[Info | None]) -> list[Info]:
+        self._entries[body] += 1
+        if self._entries[body] > MOST_ENTRIES:
+            self.children.pop((caller, body.graph), None)
+            raise Undecidable("a body deep inside loops")
         child = self.children[caller, body.graph] = Scope(body, self, caller)
         return child.analyse(dict(zip(body.graph.inputs, arguments)))
 

@@ -11,6 +11,7 @@ from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.explain import FeedChecker, check_model, run_explained
 from whynx.formats import LoadedModel
 from whynx.interpreter import Interpreter
+from whynx.tools.target import check_target
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,25 @@ class Report:
 
 
 def check(
-    loaded: LoadedModel, feeds: Mapping[str, Any] | None = None, *, hide_values: bool = False
+    loaded: LoadedModel,
+    feeds: Mapping[str, Any] | None = None,
+    *,
+    target: str | None = None,
+    hide_values: bool = False,
 ) -> Report:
-    """With `feeds`, a sound model is also run, and NaN or infinity in an output is traced."""
+    """A sound model is also run on `feeds`, if given, and put to the peer `target`, if named."""
     found = check_model(loaded)
     if any(diagnostic.severity == "error" for diagnostic in found):
         return Report(found, [])
-    constraints = constraints_of(loaded.model)
-    if feeds is None:
-        return Report(found, constraints)
+    faults = [] if feeds is None else _run(loaded, feeds, hide_values)
+    lacking = [] if target is None else check_target(loaded, target)
+    return Report([*faults, *lacking, *found], constraints_of(loaded.model), feeds is not None and not faults)
+
+
+def _run(loaded: LoadedModel, feeds: Mapping[str, Any], hide_values: bool) -> list[Diagnostic]:
     try:
         accepted = FeedChecker(loaded.model, hide_values=hide_values).accept(feeds)
         run_explained(Interpreter(loaded.model), accepted, hide_values=hide_values, finite=True)
     except WhynxError as error:
-        return Report([*error.diagnostic.each(), *found], constraints)
-    return Report(found, constraints, ran=True)
+        return list(error.diagnostic.each())
+    return []

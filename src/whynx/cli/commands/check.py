@@ -24,21 +24,29 @@ if TYPE_CHECKING:
 @click.command("check")
 @click.argument("model")
 @click.argument("inputs", nargs=-1)
+@click.option("--target", metavar="PEER", help="Also ask that runtime which nodes it cannot run.")
 @click.option("--hide-values", is_flag=True, help="Leave the inputs' values out of every message.")
 @json_option
 @click.pass_context
 def command(
-    ctx: click.Context, model: str, inputs: tuple[str, ...], hide_values: bool, as_json: bool
+    ctx: click.Context,
+    model: str,
+    inputs: tuple[str, ...],
+    target: str | None,
+    hide_values: bool,
+    as_json: bool,
 ) -> None:
     """Find all that is wrong with a model, and what its inputs must satisfy.
 
-    With INPUTS, given as for `run`, it also runs the model, and traces any fault, NaN or infinity to its source.
+    With INPUTS, given as for `run`, it also runs the model, and traces a fault, NaN or infinity.
     """
     from whynx.formats import load_model, read_feeds
     from whynx.tools.check import check
 
     loaded = load_model(model)
-    report = check(loaded, read_feeds(inputs, loaded.model) if inputs else None, hide_values=hide_values)
+    report = check(
+        loaded, read_feeds(inputs, loaded.model) if inputs else None, target=target, hide_values=hide_values
+    )
     if as_json:
         print_json(report)
     else:

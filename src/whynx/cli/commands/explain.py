@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
+
 import click
 
 from whynx.cli.output import FAULT, json_option, paint, print_heading, print_json, print_rows
@@ -16,14 +19,10 @@ def command(ctx: click.Context, words: tuple[str, ...], as_json: bool) -> None:
 
     With - the message is read from standard input. With nothing, the codes are listed.
     """
-    from whynx.tools.explain import Page, explain, pages
+    from whynx.tools.explain import Page, Recognised, explain, pages
 
-    text = (
-        click.get_binary_stream("stdin").read().decode(errors="replace")
-        if words == ("-",)
-        else " ".join(words)
-    )
-    found = explain(text) if words else pages()
+    text = sys.stdin.buffer.read().decode(errors="replace") if words == ("-",) else " ".join(words)
+    found: Sequence[Page | Recognised] = explain(text) if words else pages()
     if as_json:
         print_json(found)
     elif not words:
@@ -31,7 +30,7 @@ def command(ctx: click.Context, words: tuple[str, ...], as_json: bool) -> None:
     elif not found:
         click.echo(
             "that is neither a code of whynx nor a message that it knows\n"
-            "  `whynx explain` lists the codes; `whynx check MODEL INPUTS` finds a fault from the model itself",
+            "  `whynx explain` lists the codes; `whynx check MODEL INPUTS` finds the fault itself",
             err=True,
         )
     else:
