@@ -1,7 +1,10 @@
 """Norms, GELU and attention are found however they are spelled, and near misses are left alone."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from tests.support.graphs import interpret, one_node, parse
 from whynx.diagnostics.faults import Fault
@@ -211,3 +214,62 @@ def test_a_packaged_embedding_still_refuses_a_negative_id():
     assert "layer_norm" in kernels_of(model, feeds)
     with pytest.raises(Fault):
         Engine(load_model(model).model).run({**feeds, "x0": -ids}, None, Run())
+
+
+def encoder(ending, **constants):
+    """One layer whose K has no bias, and whose V is stored transposed in float16."""
+    heads = "{0}r = Reshape({0}p, split) {0} = Transpose<perm=[0,2,1,3]>({0}r) "
+    body = f"""
+        n = LayerNormalization(x, gain)
+        qm = MatMul(n, wq) qp = Add(bias, qm) kp = MatMul(n, wk)
+        vw = Cast<to=1>(wv) vt = Transpose(vw) vm = MatMul(n, vt) vp = Add(vm, gain)
+        {"".join(map(heads.format, "qkv"))} {PRODUCT} z = Add(s, mask) p = Softmax<axis=-1>(z) o = MatMul(p, v)
+        ot = Transpose<perm=[0,2,1,3]>(o) m = Reshape(ot, merge) f = MatMul(m, wo) r = Add(f, x)
+        u = LayerNormalization(r, gain) w = MatMul(u, wo) a = Relu(w) h = Add(a, r) {ending}
+    """
+    weights = {name: normal(40, 40) / 6 for name in ("wq", "wk", "wo")}
+    vectors = {"gain": normal(40), "bias": normal(40), "split": [0, 0, 4, 10], "merge": [0, 0, 40]}
+    inputs = "float[B,S,40] x, float[S,S] mask"
+    return graph(inputs, body, wv=weights["wq"].astype(np.float16), **weights, **vectors, **constants)
+
+
+def tokens(batch, length):
+    return {"x": normal(batch, length, 40), "mask": normal(length, length)}
+
+
+def product_flops(model, feeds):
+    timed = []
+    Engine(load_model(model).model).run(feeds, None, Run(), timed)
+    return [step.flops // (2 * 40 * 40) for step in timed if step.kernel == "matmul"]
+
+
+def test_q_k_and_v_are_one_product_whose_weights_can_be_had_back():
+    model, feeds = encoder("y = Identity(h)"), tokens(2, 7)
+    kernels = kernels_of(model, feeds, tokens(1, 1))
+    assert kernels == ["layer_norm", "matmul", "attention", "matmul", "layer_norm", "matmul"]
+    loaded = load_model(model).model
+    Engine(loaded)
+    for stored in model.graph.initializer:
+        unpacked = loaded.graph.initializers[stored.name].const_value.numpy()
+        np.testing.assert_array_equal(unpacked, numpy_helper.to_array(stored), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        ("y = Gather<axis=1>(h, index)", [7 + 7, 1, 1, 1]),
+        ("y = Slice(h, last, end, axis)", [7 + 7, 1, 1, 1]),
+        ("g = Gather<axis=1>(h, index) t = ReduceMax<keepdims=0>(r) y = Add(g, t)", [21, 7, 1]),
+        ("y = Gather<axis=2>(h, index)", [21, 7, 7]),
+    ],
+)
+def test_only_the_row_that_is_kept_is_computed(ending, rows):
+    model = encoder(ending, index=2, last=[-1], end=[2**62], axis=[-2])
+    kernels_of(model, tokens(2, 7), tokens(0, 3))
+    assert sorted(product_flops(model, tokens(1, 7))) == sorted(rows)
+
+
+def test_a_row_that_does_not_exist_gives_no_answer():
+    engine = Engine(load_model(encoder("y = Gather<axis=1>(h, index)", index=2)).model)
+    with suppress(Fault):
+        assert engine.run(tokens(1, 2), None, Run()) is None

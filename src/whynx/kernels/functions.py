@@ -78,11 +78,12 @@ def exp(x: Value) -> Value:
 
 @_float64_is("exp")
 def exp_of_nonpositive(x: Value) -> Value:
-    """A cheaper exp for softmax. Results too small to be normal are 0."""
-    shifted = fma(cg.larger(x, -88.0), math.log2(math.e), _ROUNDER)  # never subnormal, which is slow
+    """A cheaper exp for softmax. Below -87.7 it gives 0."""
+    x = cg.larger(-88.0, x)  # here the power of two has no bits left, and is 0
+    shifted = fma(x, math.log2(math.e), _ROUNDER)
     r = fma(shifted - _ROUNDER, -math.log(2), x)
     series = _polynomial(r, [c / math.log(2) ** power for power, c in enumerate(_EXP2)])
-    return select(x < -87.0, 0.0, series * _power_of_two(shifted))
+    return series * _power_of_two(shifted)
 
 
 @_float64_is("expm1")

@@ -44,7 +44,7 @@ class _Block(NamedTuple):
 
 
 class _Grid:
-    """Results cut into blocks of even height, numbered along their rows. Blocks narrow to feed every thread."""
+    """Results cut into blocks of even height, numbered along their rows. They narrow to feed all threads."""
 
     def __init__(self, matrices: cg.Index, rows: Value, depth: Value, columns: Value, tallest: int) -> None:
         self._rows, self._columns, tile = rows, columns, product_tile()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import accumulate
 
+import numpy as np
 import onnx_ir as ir
 
 from whynx.engine.epilogues import take_epilogue
@@ -35,26 +37,16 @@ def rows_of(site: Site, index: int) -> tuple[Tensor, Dim]:
     return matrix, matrix.strides[0]
 
 
+@lowers("ai.whynx.Projections")
 def _by_weights(site: Site) -> Tensor:
-    depth, columns = site.operands[1].shape
-    packed = packed_matrix(site, site.value(1))
+    depth, columns = site.operands[1].shape[0], site.results[0].shape[-1]
+    packed = packed_matrix(site, *map(site.value, range(1, len(site.operands))))
     (a, a_stride), rows = rows_of(site, 0), product(site.operands[0].shape[:-1])
     epilogue, operands = take_epilogue(site)
     result = site.new_result()
     kernel = matmul.specialise(epilogue=epilogue, weights=scalar_of(packed.dtype))
-    site.call(
-        kernel,
-        a,
-        a_stride,
-        packed,
-        result,
-        columns,
-        rows,
-        depth,
-        columns,
-        operands,
-        flops=2 * rows * depth * columns,
-    )
+    flops = 2 * rows * depth * columns
+    site.call(kernel, a, a_stride, packed, result, columns, rows, depth, columns, operands, flops=flops)
     return result
 
 
@@ -77,19 +69,23 @@ def stored_matrix(site: Site, value: ir.Value) -> tuple[Weight, bool]:
     return weight, is_transposed
 
 
-def packed_matrix(site: Site, value: ir.Value) -> Array:
-    weight, is_transposed = stored_matrix(site, value)
-    columns = int(site.graph.shape(value)[1])
+def packed_matrix(site: Site, *values: ir.Value) -> Array:
+    """The panels of these weights, side by side."""
+    weights, transposed = zip(*(stored_matrix(site, value) for value in values))
+    edges = [0, *accumulate(int(site.graph.shape(value)[1]) for value in values)]
+    dtypes = [weight.dtype.numpy() for weight in weights]
+    slabs = site.builder.weights.slabs
 
-    def oriented(matrix: Array) -> Array:
-        return matrix.T if is_transposed else matrix
+    def pack(*stored: Array) -> Array:
+        parts = [matrix.T if flipped else matrix for matrix, flipped in zip(stored, transposed)]
+        shared_type = dtypes[0] if len(set(dtypes)) == 1 else FLOAT32
+        return pack_weights(parts[0] if len(parts) == 1 else np.hstack(parts, dtype=shared_type), slabs=slabs)
 
-    return site.builder.weights.packed(
-        [weight],
-        ("panels", is_transposed),
-        lambda matrix: pack_weights(oriented(matrix), slabs=site.builder.weights.slabs),
-        lambda packed, _: oriented(unpack_weights(packed, columns)),
-    )
+    def unpack(packed: Array, index: int) -> Array:
+        matrix = unpack_weights(packed, edges[index + 1])[:, edges[index] :].astype(dtypes[index], copy=False)
+        return matrix.T if transposed[index] else matrix
+
+    return site.builder.weights.packed(weights, ("panels", transposed), pack, unpack)
 
 
 def _batched(site: Site) -> Tensor:

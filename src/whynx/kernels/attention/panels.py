@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from whynx import codegen as cg
@@ -118,24 +120,24 @@ def _mask_scores(
 ) -> Value:
     """Mask a [keys, queries] panel in place, and give each query's peak."""
     width = query_tile().width
-    transposed = [cg.scratch(cg.f32, _KEY_BLOCK * width) for _ in problem.masks]
-    for mask, panel in zip(problem.masks, transposed):
-        block = mask._replace(data=mask.row(query) + first)
-        with cg.when(mask.row_stride == 0):
-            for key in loop(count):
-                panel.store(key * width, cg.splat(block.data[key], width))
-        with cg.otherwise():
-            _transpose_rows(block, panel, count, problem.sizes.queries - query)
+    masks = [mask._replace(data=mask.row(query) + first) for mask in problem.masks]
+    alike = reduce(and_, (mask.row_stride == 0 for mask in masks), cg.as_value(True))
+    panels = [cg.scratch(cg.f32, _KEY_BLOCK * width) for _ in masks]
     peak = cg.Variable(cg.splat(-math.inf, width))
-    for key in loop(count):
-        score = scores.load(key * width, lanes=width)
-        for panel, kind in zip(transposed, options.mask_kinds):
-            score = masked(score, panel.load(key * width, lanes=width), kind)
-        if options.causal:
-            score = cg.select(cg.first_lanes(first + key - problem.past - query, width), -math.inf, score)
-        if options.causal or transposed:
-            scores.store(key * width, score)
-        peak.value = cg.larger(score, peak.value)
+    for same_for_all_queries in cg.both_ways(alike) if masks else [True]:
+        if not same_for_all_queries:
+            for mask, panel in zip(masks, panels):
+                _transpose_rows(mask, panel, count, problem.sizes.queries - query)
+        for key in loop(count, unroll=2):
+            score = scores.load(key * width, lanes=width)
+            for mask, panel, kind in zip(masks, panels, options.mask_kinds):
+                term = mask.data[key] if same_for_all_queries else panel.load(key * width, lanes=width)
+                score = masked(score, term, kind)
+            if options.causal:
+                score = cg.select(cg.first_lanes(first + key - problem.past - query, width), -math.inf, score)
+            if options.causal or masks:
+                scores.store(key * width, score)
+            peak.value = cg.larger(score, peak.value)
     return peak.value
 
 

@@ -1,4 +1,4 @@
-"""Normalisation and attention, however an exporter spelled them."""
+"""Normalisation, projections and attention, however an exporter spelled them."""
 
 from __future__ import annotations
 
@@ -31,6 +31,17 @@ class Normalize(Operator):
         if bias is not None:
             result += widened(bias).reshape(x.shape[self.axis :])
         return result.astype(x.dtype, copy=False)
+
+
+@operator("Projections", domain=PRIVATE)
+class Projections(Operator):
+    """The products of x with several weight matrices, side by side."""
+
+    def shape(self, x: Shaped, *weights: Shaped) -> Shape:
+        return (*x.shape[:-1], sum(each.shape[1] for each in weights))
+
+    def run(self, x: Array, *weights: Array) -> Array:
+        return np.concatenate([x @ each for each in weights], -1)
 
 
 @operator("Attention", domain=PRIVATE)
