@@ -64,7 +64,7 @@ SPECIAL = np.float32(
     [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, 2.5, -3, 1e-40, 88.7, 89, -103, 3e38, -3e38]
 )
 # These lose relative accuracy in the tail, as their defining formulas do.
-ABSOLUTE = {"gelu": 2e-7, "gelu_tanh": 1e-7, "hard_swish": 3e-7}
+ABSOLUTE = {"gelu": 2e-7, "gelu_tanh": 1e-7, "hard_swish": 3e-7, "sigmoid": 5e-39}
 
 
 @pytest.mark.parametrize("name", UNARY)

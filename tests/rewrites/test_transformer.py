@@ -1,12 +1,14 @@
 """Norms, GELU and attention are found however they are spelled, and near misses are left alone."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from tests.support.graphs import interpret, one_node, parse
+from tests.support.graphs import one_node, parse
+from tests.support.plans import check_plan
 from whynx.diagnostics.faults import Fault
 from whynx.engine import Engine
 from whynx.formats import load_model
@@ -20,14 +22,7 @@ def normal(*shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def kernels_of(model, *feeds):
-    """The kernels of the model's plan, once it has given the interpreter's answers."""
-    engine = Engine(load_model(model).model, threads=2)
-    for each in feeds:
-        for actual, expected in zip(engine.run(each, None, Run()), interpret(model, each), strict=True):
-            np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5, strict=True)
-    assert not engine.plans[0].host_steps
-    return [work.kernel for work in engine.plans[0].work]
+kernels_of = partial(check_plan, rtol=2e-5, atol=2e-5)
 
 
 def graph(inputs, body, opset=17, **weights):

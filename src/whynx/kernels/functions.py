@@ -118,8 +118,12 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    decay = exp(-abs(x))
-    return select(x < 0, decay, 1.0) / (1.0 + decay)
+    """In float32, results below 5e-39 are 0."""
+    if x.scalar == f64:
+        decay = exp(-abs(x))
+        return select(x < 0, decay, 1.0) / (1.0 + decay)
+    excess, shifted = _reduced_exp(cg.smaller(88.7, cg.larger(-87.0, -x)))
+    return 1.0 / fma(excess + 1.0, _power_of_two(shifted), 1.0)
 
 
 def softplus(x: Value) -> Value:

@@ -22,7 +22,7 @@ from whynx.kernels.walking import PerAxis, interleaved, offset, product, unravel
 
 # A task's block of the result. Its sums, its rows of `a` and two panels share the L2 cache.
 _BLOCK_ROWS = 66
-_BLOCK_COLUMNS = 64
+BLOCK_COLUMNS = 64
 _BLOCK_DEPTH = 1536
 _PACKING_ROWS = 264  # a task that packs its own panels needs more rows to repay it
 
@@ -36,14 +36,14 @@ class Batch(NamedTuple):
     column_stride: Int
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     row: Value
     rows: Value
     column: Value
     columns: Value
 
 
-class _Grid:
+class Grid:
     """Results cut into blocks of even height, numbered along their rows. They narrow to feed all threads."""
 
     def __init__(self, matrices: cg.Index, rows: Value, depth: Value, columns: Value, tallest: int) -> None:
@@ -51,16 +51,16 @@ class _Grid:
         self.cycles = matrices * product_cycles(rows, depth, columns)
         self._height = cg.ceil_div(rows, cg.ceil_div(rows, tallest) * tile.rows) * tile.rows
         down, helpers = cg.ceil_div(rows, self._height), cg.useful_threads(self.cycles)
-        too_few = matrices * down * cg.ceil_div(columns, _BLOCK_COLUMNS) < 2 * helpers - 1
-        self._width = cg.select(too_few, tile.width, _BLOCK_COLUMNS)
+        too_few = matrices * down * cg.ceil_div(columns, BLOCK_COLUMNS) < 2 * helpers - 1
+        self._width = cg.select(too_few, tile.width, BLOCK_COLUMNS)
         self._across = cg.ceil_div(columns, self._width)
         self.blocks = cg.select(rows > 0, down * self._across, 0)
 
-    def block(self, number: Value) -> _Block:
+    def block(self, number: Value) -> Block:
         down, across = cg.divide_toward_zero(number, self._across)
         row, column = down * self._height, across * self._width
         rows = cg.smaller(self._rows - row, self._height)
-        return _Block(row, rows, column, cg.smaller(self._columns - column, self._width))
+        return Block(row, rows, column, cg.smaller(self._columns - column, self._width))
 
 
 def product_cycles(rows: Value, depth: Value, columns: Value) -> Value:
@@ -87,12 +87,12 @@ def matmul(
 
     The strides are those of rows. out may be one of the epilogue's "full" operands.
     """
-    tile, grid = product_tile(), _Grid(1, rows, depth, columns, _BLOCK_ROWS)
+    tile, grid = product_tile(), Grid(1, rows, depth, columns, _BLOCK_ROWS)
     multiply = multiply_panels.specialise(tile=tile, weights=weights)
     full = dict(zip(epilogue.operands, operands)).get("full", out)
     for task in cg.parallel(grid.blocks, cycles=grid.cycles):
         block = grid.block(task)
-        sums = cg.scratch(cg.f32, _BLOCK_ROWS * _BLOCK_COLUMNS)
+        sums = cg.scratch(cg.f32, _BLOCK_ROWS * BLOCK_COLUMNS)
         first = packed.of(weights) + block.column * depth
         results, residual = (each.of(cg.f32) + block.row * out_stride + block.column for each in (out, full))
         step = cg.select(rows == 1, cg.larger(depth, 1), _BLOCK_DEPTH)
@@ -107,12 +107,12 @@ def matmul(
                 part,
                 a_stride,
                 panels,
-                (sums, _BLOCK_COLUMNS, k),
+                (sums, BLOCK_COLUMNS, k),
                 block.rows,
                 cg.smaller(depth - k, step),
                 upcoming,
             )
-        _finish(sums, block, out, out_stride, epilogue, operands)
+        finish(sums, block, out, out_stride, epilogue, operands)
 
 
 @kernel
@@ -134,14 +134,14 @@ def batched_matmul(
     The epilogue's "row" and "column" operands are the same for every matrix.
     """
     tile, matrices = product_tile(), product(batch)
-    grid = _Grid(matrices, rows, depth, columns, _PACKING_ROWS)
+    grid = Grid(matrices, rows, depth, columns, _PACKING_ROWS)
     multiply = multiply_cached_panel.specialise(tile=tile)
     for task in cg.parallel(matrices * grid.blocks, cycles=grid.cycles):
         matrix, number = cg.divide_toward_zero(task, grid.blocks)
         position, block = unravel(matrix, batch), grid.block(number)
         left = a.data + offset(position, a.strides) + block.row * a.row_stride
         right = b.data + offset(position, b.strides) + block.column * b.column_stride
-        sums = cg.scratch(cg.f32, _PACKING_ROWS * _BLOCK_COLUMNS)
+        sums = cg.scratch(cg.f32, _PACKING_ROWS * BLOCK_COLUMNS)
         panel = cg.scratch(cg.f32, _BLOCK_DEPTH * tile.width)
         for k in loop(0, cg.larger(depth, 1), _BLOCK_DEPTH):
             steps = cg.smaller(depth - k, _BLOCK_DEPTH)
@@ -149,14 +149,14 @@ def batched_matmul(
                 source = Matrix(right + k * b.row_stride + j * b.column_stride, b.row_stride, b.column_stride)
                 pack_panel.specialise(width=tile.width).call(source, panel, steps, block.columns - j)
                 part = Matrix(left + k * a.column_stride, a.row_stride, a.column_stride)
-                target = Sums(sums + j, cg.as_value(_BLOCK_COLUMNS), k)
+                target = Sums(sums + j, cg.as_value(BLOCK_COLUMNS), k)
                 multiply.call(part, panel, target, block.rows, steps)
-        _finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
+        finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
 
 
-def _finish(
+def finish(
     sums: Pointer,
-    block: _Block,
+    block: Block,
     out: Pointer,
     out_stride: Value,
     epilogue: Epilogue,
@@ -168,6 +168,6 @@ def _finish(
         for j, lanes, count in interleaved(block.columns, cg.lanes(), epilogue.expression.cycles):
             column = block.column + j
             element = origin + row * out_stride + column
-            total = sums.load(i * _BLOCK_COLUMNS + j, lanes=lanes)
+            total = sums.load(i * BLOCK_COLUMNS + j, lanes=lanes)
             result = epilogue.finish(total, operands, row=row, column=column, element=element, count=count)
             out.of(epilogue.expression.scalar).store(element, result, count=count)

@@ -100,7 +100,7 @@ def multiply_panels(
         ahead = cg.Variable(
             cg.select(number + 1 < b.panels, (panel + b.stride).address, upcoming.panel.address)
         )
-        for row, height in _bands(rows, tile):
+        for row, height in bands(rows, tile):
             for i in loop(row, row + height):
                 for j, block in product(
                     range(0, tile.width, cg.CACHE_LINE // 4), (upcoming.results, upcoming.residual)
@@ -128,12 +128,12 @@ def multiply_cached_panel(
     `dense_rows` promises that a's column stride is 1.
     """
     a = Matrix(a.data.of(cg.f32), a.row_stride, cg.as_value(1) if dense_rows else a.column_stride)
-    for row, height in _bands(rows, tile):
+    for row, height in bands(rows, tile):
         for case in cg.switch(height, range(1, tile.rows + 1)):
             _multiply_tile(a.moved(row, 0), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))
 
 
-def _bands(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
+def bands(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
     """Each tile's first row and height. Two middling tiles keep the FMA units busy, where a thin one cannot."""
     row = cg.Variable(0)
     with cg.while_loop(lambda: row.value < rows):
