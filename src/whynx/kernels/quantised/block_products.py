@@ -11,9 +11,7 @@ from typing import Literal, NamedTuple
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Int32s, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
-from whynx.kernels.matmul import _BLOCK_COLUMNS as BLOCK_COLUMNS
-from whynx.kernels.matmul import _finish as finish
-from whynx.kernels.matmul import _Grid as Grid
+from whynx.kernels.matmul import BLOCK_COLUMNS, Grid, finish
 from whynx.kernels.tiles import multiply_cached_panel, product_tile
 
 _BLOCK_ROWS = 132

@@ -11,12 +11,9 @@ from whynx import codegen as cg
 from whynx.codegen import Int, Int32s, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import Epilogue, EpilogueOperands
 from whynx.kernels.expressions import operand
-from whynx.kernels.matmul import _BLOCK_COLUMNS as BLOCK_COLUMNS
-from whynx.kernels.matmul import _finish as finish
-from whynx.kernels.matmul import _Grid as Grid
+from whynx.kernels.matmul import BLOCK_COLUMNS, Grid, finish
 from whynx.kernels.quantised.integer_weights import Dot
-from whynx.kernels.tiles import Tile, product_tile
-from whynx.kernels.tiles import _bands as bands
+from whynx.kernels.tiles import Tile, bands, product_tile
 from whynx.kernels.walking import vectors
 
 INTEGER_SUMS = Epilogue(operand(0, cg.i32))
