@@ -37,6 +37,20 @@ class Epilogue:
         count: Index | None = None,
     ) -> Value:
         """The results for a vector of sums along a row. `element` is its offset in the result."""
+        arguments = self.arguments(sums, operands, row=row, column=column, element=element, count=count)
+        return evaluate(self.expression, arguments, count)
+
+    def arguments(
+        self,
+        sums: Value,
+        operands: Sequence[Pointer],
+        *,
+        row: Index,
+        column: Index,
+        element: Index,
+        count: Index | None,
+    ) -> list[Value]:
+        """The values of the expression's operands."""
         types, values = self.expression.operand_types, [sums]
         for number, (pointer, extent) in enumerate(zip(operands, self.operands), start=1):
             data = pointer.of(types.get(number, cg.u8))
@@ -46,7 +60,7 @@ class Epilogue:
                 values.append(
                     data.load(column if extent == "column" else element, lanes=sums.lanes, count=count)
                 )
-        return evaluate(self.expression, values, count)
+        return values
 
 
 PLAIN = Epilogue()

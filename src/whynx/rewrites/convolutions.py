@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import onnx_ir as ir
 
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, INT64, onnx_type
+from whynx.shapes import FLOAT32, INT64, LARGEST_SIZE, Dim, onnx_type
 
+_FEW_OUTPUTS = 8
 _ACTIVATIONS = {
     "Relu": (),
     "Sigmoid": (),
@@ -76,27 +78,46 @@ def absorb_padding(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
 
 @rule(Stage.CANONICAL, "GlobalAveragePool", "GlobalMaxPool")
 def pool_by_reduction(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    axes = range(2, len(graph.shape(node.outputs[0])))
-    reduction = "ReduceMean" if node.op_type == "GlobalAveragePool" else "ReduceMax"
-    return graph.add(reduction, node.inputs[0], graph.new_weight(axes, INT64)) if axes else None
+    x, info = node.inputs[0], graph.info(node.outputs[0])
+    if info.ndim == 2:
+        return None
+    axes = graph.new_weight(range(2, info.ndim), INT64)
+    if node.op_type == "GlobalAveragePool":
+        return graph.add("ReduceMean", x, axes)
+    numbers = graph.add("Where", graph.add("IsNaN", x), graph.new_weight(-np.inf, info.dtype), x)
+    return graph.add("ReduceMax", numbers, axes)
 
 
-@rule(Stage.CANONICAL, "BatchNormalization")
-def split_batch_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    """As elementwise operators, it joins the epilogue of the kernel before it."""
-    norm, rank = graph.operator(node), len(graph.shape(node.outputs[0]))
-    if norm.is_training or not norm.spatial or rank < 2:
+@rule(Stage.WEIGHTS, "ConvTranspose")
+def overlap_add_as_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """With few outputs along one axis, as in an inverse STFT, the steps of a stride become channels.
+
+    That holds where the stride divides the kernel, and no weight turns padding into NaN.
+    """
+    spread, (x, w, bias) = graph.operator(node), (*node.inputs, None)[:3]
+    if (
+        w is None
+        or graph.weight(w) is None
+        or spread.group != 1
+        or graph.info(node.outputs[0]).dtype != FLOAT32
+    ):
         return None
-    dtypes = [info.dtype for info in graph.operands(node) if info is not None]
-    if any(dtype.itemsize > FLOAT32.itemsize for dtype in dtypes):
+    (window, *others), (inputs, outputs, *_) = spread.windows(*graph.operands(node)), graph.shape(w)
+    taps, rest = divmod(int(window.kernel), window.stride)
+    crops = all(isinstance(cut, int) and cut >= 0 for cut in (window.before, window.after))
+    if others or rest or window.dilation != 1 or not crops or not 0 < int(outputs) < _FEW_OUTPUTS:
         return None
-    x, *parameters = (
-        value if dtype == FLOAT32 else graph.add("Cast", value, to=ir.DataType.FLOAT)
-        for value, dtype in zip(node.inputs, dtypes)
+    if (weights := graph.constant(w)) is None or not weights.size or not np.isfinite(weights).all():
+        return None
+
+    def moved(name: str, value: ir.Value | None, *operands: Sequence[Dim]) -> ir.Value:
+        return graph.add(name, value, *(graph.new_weight(each, INT64) for each in operands))
+
+    steps = graph.add(
+        "Transpose", moved("Reshape", w, [inputs, outputs, taps, window.stride]), perm=(3, 1, 0, 2)
     )
-    shape = graph.new_weight(np.array([-1, *[1] * (rank - 2)], INT64))
-    scale, bias, centre, variance = (graph.add("Reshape", each, shape) for each in parameters)
-    deviation = graph.add("Sqrt", graph.add("Add", variance, graph.new_weight(norm.epsilon, FLOAT32)))
-    scaled = graph.add("Mul", graph.add("Sub", x, centre), graph.add("Div", scale, deviation))
-    result = graph.add("Add", scaled, bias)
-    return result if dtypes[0] == FLOAT32 else graph.add("Cast", result, to=onnx_type(dtypes[0]))
+    filters = moved("Slice", moved("Reshape", steps, [-1, inputs, taps]), [-1], [-taps - 1], [2], [-1])
+    frames = graph.add("Transpose", graph.add("Conv", x, filters, pads=(taps - 1,) * 2), perm=(0, 2, 1))
+    samples = graph.add("Transpose", moved("Reshape", frames, [0, -1, outputs]), perm=(0, 2, 1))
+    result = moved("Slice", samples, [window.before], [-window.after or LARGEST_SIZE], [2])
+    return result if bias is None else graph.add("Add", result, moved("Unsqueeze", bias, [1]))

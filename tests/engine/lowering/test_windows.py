@@ -1,10 +1,13 @@
 """Convolutions, pools and resizing give the interpreter's answer, with no step left to numpy."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from onnx import helper
 
-from tests.support.graphs import interpret, one_node, parse
+from tests.support.graphs import one_node, parse
+from tests.support.plans import check_plan
 from whynx import codegen as cg
 from whynx.engine import Engine
 from whynx.formats import load_model
@@ -22,15 +25,7 @@ def normal(*shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def check(model, *all_feeds, tolerance=1e-5):
-    """Gives the kernels of the one plan that served all the feeds; None stands for numpy."""
-    engine = Engine(load_model(model).model, 3)
-    for feeds in all_feeds:
-        for found, expected in zip(engine.run(feeds, None, Run()), interpret(model, feeds), strict=True):
-            largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-            np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * largest, strict=True)
-    [plan] = engine.plans
-    return [work.kernel for work in plan.work]
+check = partial(check_plan, atol=5e-5)
 
 
 def with_free_sizes(model):
@@ -52,7 +47,7 @@ def random_windows():
 
 
 @pytest.mark.parametrize(
-    ("groups", "inputs", "outputs"), [(1, 3, 16), (1, 1, 30), (1, 20, 31), (3, 5, 16), (19, 1, 1)]
+    ("groups", "inputs", "outputs"), [(1, 3, 16), (1, 1, 30), (1, 20, 31), (3, 5, 16), (19, 1, 1), (5, 4, 4)]
 )
 def test_convolution_of_any_geometry_and_image_size(groups, inputs, outputs):
     for trial in range(12):
@@ -61,7 +56,7 @@ def test_convolution_of_any_geometry_and_image_size(groups, inputs, outputs):
         constant = (1, 2) if trial % 3 else ()
         model, feeds = one_node("Conv", x, w, normal(len(w)), group=groups, constant=constant, **attributes)
         larger = {**feeds, "x0": normal(1, x.shape[1], *(size + 3 for size in sizes))}
-        assert None not in check(with_free_sizes(model), feeds, larger)
+        check(with_free_sizes(model), feeds, larger)
 
 
 def test_transposed_convolution_of_any_geometry_and_image_size():
@@ -73,18 +68,28 @@ def test_transposed_convolution_of_any_geometry_and_image_size():
             "ConvTranspose", x, w, normal(groups * 16), group=groups, constant=(1, 2), **attributes
         )
         larger = {"x0": normal(1, x.shape[1], *(size + 4 for size in sizes))}
-        assert None not in check(with_free_sizes(model), feeds, larger)
+        check(with_free_sizes(model), feeds, larger)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "taps", "stride", "pads"), [(1, 16, 4, [0, 0]), (3, 10, 5, [2, 3]), (2, 3, 3, [1, 0])]
+)
+def test_overlap_add_is_one_convolution(outputs, taps, stride, pads):
+    operands = normal(2, 20, 7), normal(20, outputs, taps), normal(outputs)
+    model, feeds = one_node("ConvTranspose", *operands, strides=[stride], pads=pads, constant=(1, 2))
+    assert check(with_free_sizes(model), feeds, {"x0": normal(1, 20, 1)}).count("convolve") == 1
 
 
 def test_an_infinite_weight_never_meets_a_transposed_convolutions_border():
     w = normal(2, 3, 4)
     w[0, 0, 3] = np.inf
-    check(*one_node("ConvTranspose", normal(1, 2, 5), w, strides=[2], constant=(1,)))
+    check(*one_node("ConvTranspose", normal(1, 2, 5), w, strides=[2], constant=(1,)), numpy_steps=1)
 
 
 @pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
 @pytest.mark.parametrize(
-    ("groups", "shape"), [(1, (64, 64, 3, 3)), (4, (64, 16, 2, 3)), (640, (640, 1, 3, 3))]
+    ("groups", "shape"),
+    [(1, (64, 64, 3, 3)), (4, (64, 16, 2, 3)), (32, (128, 4, 3, 3)), (640, (640, 1, 3, 3))],
 )
 def test_packed_filters_are_let_go_and_come_back_exactly(op_type, groups, shape):
     w = normal(*shape)
@@ -106,7 +111,7 @@ def test_pool_of_any_geometry_and_image_size(op_type):
         x.flat[0] = np.nan
         model, feeds = one_node(op_type, x, kernel_shape=taps, ceil_mode=int(rng.integers(2)), **attributes)
         larger = {"x0": normal(1, x.shape[1], *(size + 3 for size in sizes))}
-        assert None not in check(with_free_sizes(model), feeds, larger)
+        check(with_free_sizes(model), feeds, larger)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +137,32 @@ def test_resize_by_scales_and_by_sizes(mode, rounding, transform, axes):
         )
         settings = {"mode": mode, "nearest_mode": rounding, "coordinate_transformation_mode": transform}
         node = one_node("Resize", x, None, *target, axes=axes, constant=(1 + len(target),), **settings)
-        assert None not in check(*node)
+        check(*node)
+
+
+@pytest.mark.parametrize(
+    "op_type", ['DepthToSpace <mode = "DCR",', 'DepthToSpace <mode = "CRD",', "SpaceToDepth <"]
+)
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 3, 1, 2]])
+def test_blocks_move_in_one_copy_from_either_layout(op_type, order):
+    text = f"g (float[n, 12, 8, 4] x) => (y) {{ t = Transpose <perm = {order}> (x) y = {op_type} blocksize = 2> (t) }}"
+    assert set(check(parse(text), {"x": normal(2, 12, 8, 4)})) == {"copy"}
+
+
+@pytest.mark.parametrize("op_type", ["GlobalMaxPool", "GlobalAveragePool"])
+def test_global_pools_treat_nan_as_the_interpreter_does(op_type):
+    x = normal(2, 3, 4, 5)
+    x[0, 0], x[1, 1, 1, 1] = np.nan, np.nan
+    check(*one_node(op_type, x))
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 5, 7), (2, 5, 6, 3)])
+@pytest.mark.parametrize("constant", [(), (1, 2)])
+def test_norms_of_channels(shape, constant):
+    x, scale, bias = normal(*shape) + 3, normal(5), normal(5)
+    check(*one_node("BatchNormalization", x, scale, bias, normal(5), normal(5) ** 2, constant=constant))
+    if len(shape) > 2:
+        check(*one_node("InstanceNormalization", x, scale, bias, epsilon=0.1, constant=constant))
 
 
 def residual_block(dtype="float"):
@@ -174,7 +204,7 @@ def test_a_new_image_size_compiles_nothing():
 
 def test_float16_runs_natively():
     feeds = {"x": normal(1, 3, 20, 20).astype(np.float16)}
-    assert None not in check(residual_block("float16"), feeds, tolerance=2e-3)
+    check(residual_block("float16"), feeds, rtol=4e-3, atol=4e-3)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from tests.kernels.convolution.scenes import BIAS_RESIDUAL_RELU, Scene, assert_c
 from tests.support.kernels import assert_compiles_everywhere, element_strides, guarded, guarded_empty
 from whynx.kernels.convolution.channelwise import Line, fold_windows
 from whynx.kernels.convolution.staging import count_taps, interleave
+from whynx.kernels.epilogues import Epilogue
+from whynx.kernels.expressions import apply, operand
 
 
 @pytest.mark.parametrize(
@@ -30,11 +32,27 @@ def test_folds_match_numpy_for_any_windows_and_thread_count(every_tiling, fold, 
         patches = scene.patches()
         weights = guarded(rng.standard_normal(patches.shape[1:], np.float32))
         folded = (
-            patches.max(1) if fold == "max" else (patches * (weights if fold == "weighted" else 1)).sum(1)
+            np.fmax.reduce(patches, 1)
+            if fold == "max"
+            else (patches * (weights if fold == "weighted" else 1)).sum(1)
         )
         found = scene.run(kernel, channels, weights)
         assert_close(found, scene.finished(folded))
         np.testing.assert_array_equal(scene.run(kernel, channels, weights, threads=6), found)
+
+
+def test_small_groups_mix_their_own_channels(every_tiling):
+    rng, epilogue = np.random.default_rng(3), Epilogue(apply("tanh", operand(0)))
+    kernel = fold_windows.specialise(fold="weighted", line=Line(2, 1), group=4, epilogue=epilogue)
+    for groups in range(1, 12):
+        *slides, last = random_slides(rng)
+        scene = Scene(rng, [*slides, last._replace(taps=2, stride=1, dilation=1)], 4 * groups, 4 * groups)
+        windows, taps, channels = (patches := scene.patches()).shape
+        weights = guarded(rng.standard_normal((taps, 4, groups, 4), np.float32))
+        sums = np.einsum("wtgi,tigo->wgo", patches.reshape(windows, taps, groups, 4), weights)
+        assert_close(
+            scene.run(kernel, channels, weights, operands=()), np.tanh(sums).reshape(windows, channels), 1e-5
+        )
 
 
 def test_taps_inside_are_counted():

@@ -93,7 +93,10 @@ def test_direct_form_at_its_limits(line, outputs, inputs):
 
 
 def test_winograd_matches_numpy_for_any_size_and_thread_count(every_tiling):
-    rng, kernel = np.random.default_rng(3), convolve_3x3.specialise(epilogue=BIAS_RESIDUAL_RELU)
+    rng, kernel = (
+        np.random.default_rng(3),
+        convolve_3x3.specialise(tile=product_tile(), epilogue=BIAS_RESIDUAL_RELU),
+    )
     sizes = [
         (1, 4, 28, 1),
         (1, 4, 12, 1),
@@ -109,9 +112,25 @@ def test_winograd_matches_numpy_for_any_size_and_thread_count(every_tiling):
         np.testing.assert_array_equal(scene.run(kernel, winograd_filters(weights), threads=5), found)
 
 
+def test_winograd_with_narrow_tiles_and_a_dear_epilogue(every_tiling):
+    rng, epilogue = np.random.default_rng(7), Epilogue(apply("tanh", operand(0)))
+    for outputs in (cg.lanes() - 1, 3 * cg.lanes()):
+        tile = convolution_tile(outputs)
+        for size in ((1, 4, 20), (1, 12, 12), (1, 24, 36)):
+            scene, weights = random_case(rng, three_by_three(*size), 1, outputs, 13)
+            found = scene.run(
+                convolve_3x3.specialise(tile=tile, epilogue=epilogue),
+                packed(weights[:, :, :, 0], tile),
+                operands=(),
+            )
+            assert_close(found, np.tanh(sums_of(scene, weights)), 1e-4)
+
+
 def test_winograd_stays_accurate_with_the_most_inputs():
     scene, weights = random_case(np.random.default_rng(4), three_by_three(1, 16, 20), 1, 5, MOST_INPUTS)
-    found = scene.run(convolve_3x3.specialise(epilogue=BIAS_RESIDUAL_RELU), winograd_filters(weights))
+    found = scene.run(
+        convolve_3x3.specialise(tile=product_tile(), epilogue=BIAS_RESIDUAL_RELU), winograd_filters(weights)
+    )
     assert_close(found, scene.finished(sums_of(scene, weights)), 2e-5)
 
 
@@ -119,7 +138,7 @@ def test_winograd_stays_accurate_with_the_most_inputs():
 @pytest.mark.parametrize("in_weights", [False, True])
 def test_winograd_spreads_no_nan_or_infinity(poison, in_weights):
     scene, weights = random_case(np.random.default_rng(5), three_by_three(1, 12, 12), 1, 20, 32)
-    kernel = convolve_3x3.specialise(epilogue=BIAS_RESIDUAL_RELU)
+    kernel = convolve_3x3.specialise(tile=product_tile(), epilogue=BIAS_RESIDUAL_RELU)
     direct = convolve.specialise(tile=product_tile(), epilogue=BIAS_RESIDUAL_RELU)
     filters = winograd_filters(weights)
     assert (scene.run(kernel, filters) != scene.run(direct, filters)).any()  # so the two forms do differ
@@ -137,4 +156,6 @@ def test_unpacking_gives_the_filters_back(every_tiling, shape):
 
 
 def test_both_forms_compile_for_every_instruction_set():
-    assert_compiles_everywhere(lambda: convolve_3x3.specialise(epilogue=BIAS_RESIDUAL_RELU))
+    assert_compiles_everywhere(
+        lambda: convolve_3x3.specialise(tile=product_tile(), epilogue=BIAS_RESIDUAL_RELU)
+    )

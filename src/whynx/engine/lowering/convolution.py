@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from whynx.codegen import aligned_empty
+from whynx.codegen import aligned_empty, lanes
 from whynx.engine import images
 from whynx.engine.epilogues import take_epilogue
 from whynx.engine.images import Slide
@@ -29,12 +29,13 @@ from whynx.kernels.convolution.filters import (
 from whynx.kernels.convolution.staging import interleave
 from whynx.kernels.epilogues import PLAIN, Epilogue
 from whynx.kernels.expressions import apply, operand
-from whynx.kernels.tiles import Tile, product_tile
+from whynx.kernels.tiles import Tile
 from whynx.ops.windows import Window
 from whynx.shapes import FLOAT32, Array, Dim, ceil_div, maximum, product
 
 _BIASED = Epilogue(apply("add", operand(0), operand(1)), ("column",))
 _FEW_CHANNELS = 16  # with fewer, a tap is too short a loop: a whole line of the window becomes one tap
+_FINE_GROUP = 8  # channels; a group this small would leave most of a tile empty
 _MOST_PHASES = 1024
 
 
@@ -57,13 +58,19 @@ def convolution(site: Site) -> Tensor:
     windows, groups = images.windows_of(site), site.operator.group
     channels, inputs, *window = _filter_sizes(site)
     outputs, flops = channels // groups, 2 * site.results[0].size * inputs * math.prod(window)
-    merges = groups == 1 and inputs < _FEW_CHANNELS and window[-1] > 1 and windows[-1].dilation == 1
-    images.require_few_taps(math.prod(window[:-1] if merges else window))
-    if inputs == outputs == 1 and groups > 1:
-        return _depthwise(site, windows, flops)
-
     is_winograd = _suits_winograd(windows, groups, outputs, inputs)
-    tile = product_tile() if is_winograd else convolution_tile(outputs)
+    merges = (
+        groups == 1
+        and inputs < _FEW_CHANNELS
+        and not is_winograd
+        and window[-1] > 1
+        and windows[-1].dilation == 1
+    )
+    images.require_few_taps(math.prod(window[:-1] if merges else window))
+    if groups > 1 and inputs == outputs <= _FINE_GROUP and lanes() % inputs == 0:
+        return _channelwise(site, windows, inputs, flops)
+
+    tile = convolution_tile(outputs)
     packed = _packed(site, (groups, outputs, inputs, *window), tile)
     if merges:
         source, slides = _merged_lines(site, windows)
@@ -73,11 +80,8 @@ def convolution(site: Site) -> Tensor:
         slides, tap_rows = images.slides_over(source, windows), int(packed.dims[-2])
     image = source, images.padding(site, groups * inputs), slides
     epilogue, operands, result = _finish(site)
-    kernel = (
-        winograd.convolve_3x3.specialise(epilogue=epilogue)
-        if is_winograd
-        else convolve.specialise(tile=tile, epilogue=epilogue)
-    )
+    form = winograd.convolve_3x3 if is_winograd else convolve
+    kernel = form.specialise(tile=tile, epilogue=epilogue)
     filters = packed, groups, outputs, inputs, tap_rows
     site.call(kernel, image, filters, images.whole(result), operands, flops=flops)
     return result
@@ -124,9 +128,9 @@ def _merged_lines(site: Site, windows: Sequence[Window]) -> tuple[Tensor, list[S
     return source, images.slides_over(source, [*windows[:-1], starts])
 
 
-def _depthwise(site: Site, windows: Sequence[Window], flops: Dim) -> Tensor:
-    source, channels = images.pixels_of(site), site.operator.group
-    taps_first = (*range(1, source.ndim), 0)
+def _channelwise(site: Site, windows: Sequence[Window], group: int, flops: Dim) -> Tensor:
+    source, channels = images.pixels_of(site), site.operator.group * group
+    taps_first = (*range(2, source.ndim), 1, 0)
     weights: Array | Tensor
     if (weight := site.graph.weight(site.value(1))) is None:
         weights = site.dense(1, taps_first)
@@ -135,11 +139,13 @@ def _depthwise(site: Site, windows: Sequence[Window], flops: Dim) -> Tensor:
             [weight],
             "taps first",
             lambda filters: _aligned_copy(filters.transpose(taps_first)),
-            lambda packed, _: np.ascontiguousarray(np.moveaxis(packed, -1, 0)),
+            lambda packed, _: np.ascontiguousarray(np.moveaxis(packed, (-1, -2), (0, 1))),
         )
     image = source, images.padding(site, channels), images.slides_over(source, windows)
     epilogue, operands, result = _finish(site)
-    kernel = fold_windows.specialise(fold="weighted", line=images.line_of(windows), epilogue=epilogue)
+    kernel = fold_windows.specialise(
+        fold="weighted", line=images.line_of(windows), group=group, epilogue=epilogue
+    )
     site.call(kernel, image, channels, weights, images.whole(result), operands, flops=flops)
     return result
 
@@ -186,7 +192,9 @@ def transposed_convolution(site: Site) -> Tensor:
 
     inputs, outputs = shape[0] // groups, shape[1]
     tile, grouped = convolution_tile(outputs), (groups, inputs, *shape[1:])
-    picks = [(..., *(slice(each.taps.start, None, each.taps.step) for each in phase)) for phase in phases]
+    picks: list[Any] = [
+        (..., *(slice(each.taps.start, None, each.taps.step) for each in phase)) for phase in phases
+    ]
 
     def pack(filters: Array) -> list[Array]:
         return [

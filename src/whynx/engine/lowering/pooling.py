@@ -1,11 +1,14 @@
-"""Pools and resizing."""
+"""Pools, resizing, and blocks of pixels moved to channels or back."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from whynx.engine import images
+from whynx.engine.copies import copy_into
 from whynx.engine.epilogues import take_epilogue
 from whynx.engine.sites import Site, lowers
-from whynx.engine.tensors import Tensor
+from whynx.engine.tensors import Tensor, estimate
 from whynx.engine.values import Unsupported
 from whynx.kernels.convolution.channelwise import fold_windows
 from whynx.kernels.convolution.staging import count_taps
@@ -13,6 +16,7 @@ from whynx.kernels.epilogues import PLAIN, Epilogue
 from whynx.kernels.expressions import apply, operand
 from whynx.kernels.resampling import resample
 from whynx.ops.pooling import AveragePool
+from whynx.ops.resize import Sampling
 from whynx.ops.windows import Window
 from whynx.shapes import FLOAT32, product
 
@@ -63,7 +67,7 @@ def _counted(window: Window, operator: AveragePool) -> Window:
 
 @lowers("Resize", "Upsample")
 def resize(site: Site) -> Tensor:
-    """In whatever layout the operand has. The unchanged axes that lie innermost are copied as one run."""
+    """In whatever layout the operand has."""
     site.require_type(FLOAT32)
     operator, transform = site.operator, site.operator.coordinate_transformation_mode
     if operator.mode == "cubic" or transform not in _ALIGNMENTS:
@@ -79,15 +83,50 @@ def resize(site: Site) -> Tensor:
         return source
     if operator.mode == "linear" and len(changed) > _MOST_BLENDED_AXES:
         raise Unsupported(f"it blends along more than {_MOST_BLENDED_AXES} axes")
-    walked, inner = order[: changed[-1] + 1], order[changed[-1] + 1 :]
-    source, run = site.dense(0, order), product(source.dims[axis] for axis in inner)
+    source = site.dense(0, order)
+    axes = [order[place] for place in changed]
+    passes = [axes]
+    if len(axes) > 1 and product(source.dims[axis] for axis in order[changed[-1] + 1 :]) == 1:
+        # The innermost axis gathers its elements one by one, so it goes alone, when the tensor is smallest.
+        grows = estimate(site.results[0].size) > estimate(source.size)
+        passes = [axes[-1:], axes[:-1]] if grows else [axes[:-1], axes[-1:]]
+    for each in passes:
+        source = _resized(site, source, order, {axis: samplings[axis] for axis in each})
+    return source
+
+
+def _resized(site: Site, source: Tensor, order: tuple[int, ...], samplings: dict[int, Sampling]) -> Tensor:
+    """The unchanged axes that lie innermost are read as one run."""
+    operator, walked = site.operator, max(map(order.index, samplings)) + 1
+    dims = tuple(
+        samplings[axis].output if axis in samplings else size for axis, size in enumerate(source.dims)
+    )
     samplers, axes = [], []
-    for axis in walked:
-        each = samplings[axis]
-        blends = operator.mode == "linear"
-        samplers.append("same" if each.is_identity else "linear" if blends else operator.rounding(each))
-        axes.append((each.length, source.strides[axis], each.output, each.scale or 0.0))
-    result = site.new_result(order=order)
-    kernel = resample.specialise(samplers=tuple(samplers), alignment=_ALIGNMENTS[transform], single=run == 1)
+    for axis in order[:walked]:
+        each = samplings.get(axis)
+        samplers.append(
+            "same" if each is None else "linear" if operator.mode == "linear" else operator.rounding(each)
+        )
+        axes.append((source.dims[axis], source.strides[axis], dims[axis], (each and each.scale) or 0.0))
+    result, run = site.builder.allocate(FLOAT32, dims, order), product(dims[axis] for axis in order[walked:])
+    alignment = _ALIGNMENTS[operator.coordinate_transformation_mode]
+    kernel = resample.specialise(samplers=tuple(samplers), alignment=alignment, single=run == 1)
     site.call(kernel, source, axes, run, result, flops=result.size)
+    return result
+
+
+@lowers("DepthToSpace", "SpaceToDepth")
+def move_blocks(site: Site) -> Tensor:
+    """One copy between two views of [batch, channel, y, row of the block, x, column of the block]."""
+    source, side = site.tensor(0), site.operator.blocksize
+    result = site.new_result(order=images.channels_last(4) if source.strides[1] == 1 else None)
+    deep, wide = (source, result) if site.node.op_type == "DepthToSpace" else (result, source)
+    batch, channels = wide.dims[:2]
+    dims = batch, channels, deep.dims[2], side, deep.dims[3], side
+    n, c, y, x = wide.strides
+    spread = replace(wide, dims=dims, strides=(n, c, y * side, y, x * side, x))
+    n, c, y, x = deep.strides
+    channel, place = (c, c * channels) if site.operator.mode == "DCR" else (c * side * side, c)
+    stacked = replace(deep, dims=dims, strides=(n, channel, y, place * side, x, place))
+    copy_into(site.builder, *((spread, stacked) if wide is result else (stacked, spread)))
     return result

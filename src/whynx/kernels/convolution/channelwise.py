@@ -1,4 +1,4 @@
-"""Windows that keep channels apart: depthwise convolution and pooling."""
+"""Windows that keep channels apart, or nearly: pooling, and depthwise and finely grouped convolution."""
 
 # Machine loops are traced once, so their closures are called at once.
 # ruff: noqa: B023
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Registers, Value, kernel, loop
-from whynx.kernels.convolution.products import store_finished
+from whynx.kernels.convolution.products import Piece, store_finished
 from whynx.kernels.convolution.windows import (
     Image,
     Result,
@@ -49,11 +49,13 @@ def fold_windows(
     *,
     fold: Fold,
     line: Line | None = None,
+    group: int = 1,
     epilogue: Epilogue = PLAIN,
 ) -> None:
     """result[window, c] = epilogue(fold of each tap's pixel[c]). Only "weighted" reads `weights[tap, c]`.
 
-    Windows are taken in patches of four. The result shares no memory with an operand.
+    A `group` that divides a vector's lanes also mixes that many neighbouring channels, by
+    `weights[tap, member, c]`. Windows are taken in patches of four. The result shares no memory with an operand.
     """
     cg.return_if(image.windows == 0)
     lanes, walked, step = cg.lanes(), image, _PATCH
@@ -66,7 +68,7 @@ def fold_windows(
         )
         walked, step = image._replace(axes=(outer[0], outer[1], outer[2], patches)), 1
     lines = image.taps // (line.taps if line else 1)
-    cycles = image.windows * (image.taps + 2) * cg.ceil_div(channels, lanes)
+    cycles = image.windows * (image.taps * group + 2) * cg.ceil_div(channels, lanes)
     share = cg.smaller(
         cg.ceil_div(walked.windows, 4 * cg.useful_threads(cycles) - 3), _MOST_WINDOWS * step // _PATCH
     )
@@ -77,11 +79,12 @@ def fold_windows(
         places = locate_rows(result, image, task * size, count, (1, 1, 1, _PATCH // step))
         for at in loop(0, count, step):
             rows = [places.at(i, at) if line else places.at(0, at + i) for i in range(_PATCH)]
+            rows = [cg.larger(row, rows[0]) for row in rows]
             whole = channels & -(_VECTORS * lanes)
             for first, stop, vectors in ((0, whole, _VECTORS), (whole, channels, 1)):
                 for channel in loop(first, stop, vectors * lanes):
                     left = None if vectors == _VECTORS else channels - channel
-                    start = cg.splat(float("-inf") if fold == "max" else 0.0)
+                    start = cg.splat(float("nan") if fold == "max" else 0.0)
                     totals = cg.Registers(_PATCH, vectors, lambda i, j: start)
                     for number in loop(lines):
                         if line:
@@ -91,16 +94,19 @@ def fold_windows(
                         else:
                             pixels = [sources.pixel(number, at + i) + channel for i in range(_PATCH)]
                         taps = (line or Line(1, 1)).taps
-                        factors = [
-                            weights + ((number * taps + tap) * channels + channel) for tap in range(taps)
-                        ]
-                        _fold_line(totals, pixels, factors, line.stride if line else 1, fold, vectors, left)
-                    for i, row in enumerate(rows):
-                        with cg.when(row >= 0):
-                            for j in range(vectors):
-                                store_finished(
-                                    totals[i, j], result, row, channel + j * lanes, operands, epilogue, left
-                                )
+                        for member in range(group):
+                            factors = [
+                                weights + (((number * taps + tap) * group + member) * channels + channel)
+                                for tap in range(taps)
+                            ]
+                            picks = [lane - lane % group + member for lane in range(lanes)]
+                            _fold_line(totals, pixels, factors, line.stride if line else 1, fold, picks, left)
+                    if line:
+                        with cg.when(places.at(_PATCH - 1, at) < 0):  # windows past the edge repeat the first
+                            for i, j in totals:
+                                totals[i, j] = cg.select(places.at(i, at) < 0, totals[0, j], totals[i, j])
+                    pieces = [Piece(totals[i, j], rows[i], channel + j * lanes) for i, j in totals]
+                    store_finished(pieces, result, operands, epilogue, left)
 
 
 def _fold_line(
@@ -109,18 +115,20 @@ def _fold_line(
     weights: Sequence[Pointer],
     stride: int,
     fold: Fold,
-    vectors: int,
+    picks: Sequence[int],
     count: Value | None,
 ) -> None:
-    """Tap k of window i is pixel `i * stride + k`."""
-    for j in range(vectors):
+    """Tap k of window i is pixel `i * stride + k`, whose lanes are read in the order of `picks`."""
+    for j in sorted({j for _, j in totals}):
         factors = [each.load(j * cg.lanes(), count=count) for each in weights if fold == "weighted"]
         for position, pixel in enumerate(pixels):
-            value = pixel.load(j * cg.lanes(), count=count)
+            value = cg.shuffle(pixel.load(j * cg.lanes(), count=count), None, picks)
             for i in range(_PATCH):
                 if not 0 <= (tap := position - i * stride) < len(weights):
                     continue
                 if fold == "weighted":
                     totals[i, j] = cg.fma(value, factors[tap], totals[i, j])
-                else:
-                    totals[i, j] = cg.maximum(totals[i, j], value) if fold == "max" else totals[i, j] + value
+                elif fold == "sum":
+                    totals[i, j] += value
+                else:  # a NaN loses to any number
+                    totals[i, j] = cg.select(cg.is_nan(totals[i, j]), value, cg.larger(value, totals[i, j]))

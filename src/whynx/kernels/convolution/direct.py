@@ -10,7 +10,9 @@ from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.products import (
     UNROLL,
     EvenTiles,
+    Piece,
     accumulate,
+    is_cheap,
     panel_vectors,
     prefetch_row,
     store_finished,
@@ -33,7 +35,6 @@ _PIXEL_FLOATS = 52 << 10
 _FEWEST_WINDOWS, _MOST_WINDOWS = 54, 384
 _TASKS_PER_THREAD = 4
 _LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
-_CHEAP_EPILOGUE = 14  # a dearer one is compiled for one row of a tile, not for all
 
 
 class _Split(NamedTuple):
@@ -109,25 +110,28 @@ def convolve(
                     prefetch_row(result, row, column, operands, epilogue, width)
                 factors = filters._replace(data=weights + panel * panel_floats)
                 fast = (height == tile.rows) & (columns >= width) & (taps * filters.inputs <= _LONGEST_SUM)
-                for in_registers in (
-                    cg.both_ways(fast) if epilogue.expression.cycles <= _CHEAP_EPILOGUE else [False]
-                ):
+                # A dear epilogue is compiled for a few rows of the tile, not for all.
+                for in_registers in cg.both_ways(fast) if is_cheap(epilogue) else [False]:
                     if in_registers:
                         totals = _sum_tile(pixels, factors, taps, tile, ahead, pace)
-                        for i, j in totals:
-                            store_finished(
-                                totals[i, j], result, places[i], column + j * cg.lanes(), operands, epilogue
-                            )
-                    else:
-                        sums = cg.local(cg.f32, tile.rows * width)
-                        _multiply.specialise(tile=tile).call(
-                            pixels, height, factors, taps, sums, ahead.value, pace
-                        )
-                        ahead.value += taps * (filters.inputs // UNROLL) * pace
-                        for y in loop(height):
-                            for x, left in panel_vectors(columns, tile):
-                                total, row = sums.load(y * width + x), rows.at(0, window + y)
-                                store_finished(total, result, row, column + x, operands, epilogue, left)
+                        pieces = [Piece(totals[i, j], places[i], column + j * cg.lanes()) for i, j in totals]
+                        store_finished(pieces, result, operands, epilogue)
+                        continue
+                    sums = cg.local(cg.f32, tile.rows * width)
+                    _multiply.specialise(tile=tile).call(
+                        pixels, height, factors, taps, sums, ahead.value, pace
+                    )
+                    ahead.value += taps * (filters.inputs // UNROLL) * pace
+                    for offsets, left in panel_vectors(columns, tile):
+                        together = 1 if is_cheap(epilogue) or left is not None else max(4 // tile.vectors, 1)
+                        for top in loop(0, height, together):
+                            ys = [cg.smaller(top + i, height - 1) for i in range(together)]
+                            pieces = [
+                                Piece(sums.load(y * width + x), rows.at(0, window + y), column + x)
+                                for y in ys
+                                for x in offsets
+                            ]
+                            store_finished(pieces, result, operands, epilogue, left)
 
 
 def _sum_tile(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from whynx import codegen as cg
 from whynx.codegen import Index, Pointer, Registers, Value, loop
 from whynx.kernels.convolution.windows import Result
 from whynx.kernels.epilogues import Epilogue
+from whynx.kernels.expressions import evaluate
 from whynx.kernels.tiles import Tile
 
 UNROLL = 4
+_CHEAP_CYCLES = 14
 
 
 def accumulate(
@@ -60,28 +63,50 @@ class EvenTiles:
             yield first, self._height + (number < self._taller).to(cg.i64)
 
 
-def panel_vectors(columns: Value, tile: Tile) -> Iterator[tuple[Index, Value | None]]:
-    """Walk a panel's row as far as `columns`. Gives an offset, and the `count` for loads and stores."""
+class Piece(NamedTuple):
+    """A vector of sums, and where it belongs in the result."""
+
+    sums: Value
+    row: Value
+    column: Value
+
+
+def panel_vectors(columns: Value, tile: Tile) -> Iterator[tuple[Sequence[Index], Value | None]]:
+    """Walk a panel's row as far as `columns`. Gives vectors' offsets, and the `count` for loads and stores."""
     with cg.when(columns >= tile.width):
-        for start in range(0, tile.width, cg.lanes()):
-            yield start, None
+        yield range(0, tile.width, cg.lanes()), None
     with cg.otherwise():
         for offset in loop(0, columns, cg.lanes()):
-            yield offset, columns - offset
+            yield [offset], columns - offset
+
+
+def is_cheap(epilogue: Epilogue) -> bool:
+    return epilogue.expression.cycles <= _CHEAP_CYCLES
 
 
 def store_finished(
-    sums: Value,
+    pieces: Sequence[Piece],
     result: Result,
-    row: Value,
-    column: Value,
     operands: Sequence[Pointer],
     epilogue: Epilogue,
-    count: Index | None = None,
+    count: Value | None = None,
 ) -> None:
-    element = row * result.row_stride + column
-    finished = epilogue.finish(sums, operands, row=row, column=column, element=element, count=count)
-    result.data.of(epilogue.expression.scalar).store(element, finished, count=count)
+    """A dear epilogue is one long chain of dependent steps, so it takes several pieces side by side."""
+    out, most = (
+        result.data.of(epilogue.expression.scalar),
+        1 if is_cheap(epilogue) or count is not None else 4,
+    )
+    while pieces:
+        size = min(most, 1 << (len(pieces).bit_length() - 1))
+        elements = [row * result.row_stride + column for _, row, column in pieces[:size]]
+        arguments = [
+            epilogue.arguments(sums, operands, row=row, column=column, element=element, count=count)
+            for (sums, row, column), element in zip(pieces, elements)
+        ]
+        joined = [cg.join([cg.splat(part, cg.lanes()) for part in parts]) for parts in zip(*arguments)]
+        for element, finished in zip(elements, cg.split(evaluate(epilogue.expression, joined, count), size)):
+            out.store(element, finished, count=count)
+        pieces = pieces[size:]
 
 
 def prefetch_row(

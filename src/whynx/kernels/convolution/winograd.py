@@ -17,6 +17,7 @@ from whynx.kernels.convolution.direct import convolve
 from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.products import (
     EvenTiles,
+    Piece,
     accumulate,
     panel_vectors,
     prefetch_row,
@@ -34,10 +35,10 @@ from whynx.kernels.convolution.transforms import (
 )
 from whynx.kernels.convolution.windows import Image, Result, Table, locate_rows, locate_taps
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
-from whynx.kernels.tiles import Tile, product_tile
+from whynx.kernels.tiles import Tile
 from whynx.kernels.walking import vectors
 
-FEWEST_CHANNELS, MOST_INPUTS = 24, 2048
+FEWEST_CHANNELS, MOST_INPUTS = 12, 2048
 
 _FEWEST_PIXELS = 36
 _MOST_PATCHES = 54
@@ -48,7 +49,13 @@ _PLANE_FLOATS = 32 << 10  # room for a task's transformed pixels, for each of th
 
 @kernel
 def convolve_3x3(
-    image: Image, filters: Filters, result: Result, operands: EpilogueOperands, *, epilogue: Epilogue = PLAIN
+    image: Image,
+    filters: Filters,
+    result: Result,
+    operands: EpilogueOperands,
+    *,
+    tile: Tile,
+    epilogue: Epilogue = PLAIN,
 ) -> None:
     """`convolve`, for one group with at most `MOST_INPUTS`, a 3×3 window, and no stride or dilation.
 
@@ -68,9 +75,9 @@ def convolve_3x3(
     needs_direct = cg.local(cg.i64, 1)
     needs_direct[0] = (~gains | (image.windows == 0)).to(cg.i64)
     with cg.when(needs_direct[0] == 0):
-        _convolve_patches(image, patches, filters, result, operands, epilogue, needs_direct)
+        _convolve_patches(image, patches, filters, result, operands, tile, epilogue, needs_direct)
     with cg.when(needs_direct[0] != 0):
-        convolve.specialise(tile=product_tile(), epilogue=epilogue).call(image, filters, result, operands)
+        convolve.specialise(tile=tile, epilogue=epilogue).call(image, filters, result, operands)
 
 
 def _convolve_patches(
@@ -79,15 +86,16 @@ def _convolve_patches(
     filters: Filters,
     result: Result,
     operands: Sequence[Pointer],
+    tile: Tile,
     epilogue: Epilogue,
     not_finite: Pointer,
 ) -> None:
-    tile, total = product_tile(), patches.windows
+    total = patches.windows
     panels, tap_floats = cg.ceil_div(filters.outputs, tile.width), filters.tap_rows * tile.width
     cycles = total * PRODUCTS * filters.inputs * filters.outputs // (2 * cg.lanes())
     threads = cg.useful_threads(cycles)
     # Each block transforms its filters again, and each strip its pixels: cut no finer than the threads need.
-    fitting = _PLANE_FLOATS // (filters.inputs + 2 * _DEPTH) - 1
+    fitting = _PLANE_FLOATS // (filters.inputs + 2 * _DEPTH) - _FEWEST_ROWS
     blocks = cg.ceil_div(total, cg.smaller(fitting, _MOST_PATCHES))
     blocks = cg.select(blocks > threads, cg.ceil_div(blocks, threads) * threads, blocks)
     strips = cg.smaller(cg.ceil_div(threads, blocks), panels)
@@ -97,7 +105,7 @@ def _convolve_patches(
         count = total * (block + 1) // blocks - first
         padded = cg.larger(count, cg.ceil_div(count, tile.rows) * _FEWEST_ROWS)
         pixels = cg.scratch(cg.f32, PRODUCTS * _PLANE_FLOATS)
-        sums = cg.scratch(cg.f32, PRODUCTS * (_MOST_PATCHES + 1) * tile.width)
+        sums = cg.scratch(cg.f32, PRODUCTS * (_MOST_PATCHES + _FEWEST_ROWS) * tile.width)
         _transform_pixels.specialise().call(
             locate_taps(patches, first, count), padded, filters.inputs, pixels
         )
@@ -112,10 +120,13 @@ def _convolve_patches(
                 outputs = _interpolate(sums + patch * tile.width, _plane(padded, tile.width), tile)
                 for at in loop(PATCH**2):
                     with cg.when((row := rows.at(at, patch)) >= 0):
-                        for j, left in panel_vectors(filters.outputs - column, tile):
-                            value = outputs.load(at * tile.width + j)
-                            poison.value |= (value - value).view(cg.i32)
-                            store_finished(value, result, row, column + j, operands, epilogue, left)
+                        for offsets, left in panel_vectors(filters.outputs - column, tile):
+                            pieces = [
+                                Piece(outputs.load(at * tile.width + x), row, column + x) for x in offsets
+                            ]
+                            for piece in pieces:
+                                poison.value |= (piece.sums - piece.sums).view(cg.i32)
+                            store_finished(pieces, result, operands, epilogue, left)
         with cg.when(cg.any_lane(poison.value != 0)):
             not_finite.atomic_update(0, "or", 1)
 
