@@ -50,7 +50,7 @@ def test_a_new_size_neither_compiles_nor_plans():
 
 def test_a_later_run_leaves_earlier_outputs_and_feeds_alone():
     model = parse(
-        "g (float[n] x) => (float[n] y, float[n] same, float[n] twin) { y = Neg(x) same = Identity(x) twin = Identity(y) }"
+        "g (float[n] x) => (float y, float a, float b) { y = Neg(x) a = Identity(x) b = Identity(y) }"
     )
     session, x = whynx.InferenceSession(model), np.float32([1, 2])
     first = session.run(None, {"x": x})
@@ -119,7 +119,7 @@ def test_a_scanned_value_has_its_size_in_the_trip_and_not_after_it():
     model = parse(
         """g (int64 n, float[k] x) => (float[?] last, float[?, ?] seen) {
             last, seen = Loop(n, "", x) <body = b (int64 i, bool go, float[?] a)
-                => (bool go, float[?] longer, float[?] copy) { longer = Concat<axis = 0>(a, x)  copy = Neg(a) }>
+                => (bool go, float[?] more, float[?] copy) { more = Concat<axis = 0>(a, x) copy = Neg(a) }>
         }"""
     )
     check_plan(model, {"n": np.array(1), "x": normal(3)})

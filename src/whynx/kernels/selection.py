@@ -137,7 +137,8 @@ def suppress(
             size.value += (score > least_score[0]).to(cg.i64) if has_least_score else 1
         _make_heap(heap, size.value)
         kept, found = room.kept + pair * _SIDES * limit, cg.Variable(0)
-        with cg.while_loop(lambda: (size.value > 0) & (found.value < limit)):
+        with cg.while_loop():
+            cg.break_if((size.value == 0) | (found.value == limit))
             position = _pop(heap, size.value) & _POSITION
             size.value -= 1
             box = _sides(boxes + (image * count + position) * 4, centred)

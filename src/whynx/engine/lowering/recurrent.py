@@ -1,0 +1,170 @@
+"""RNN, GRU and LSTM: one product for all the inputs, then a loop in the plan over the steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from whynx.engine.copies import copy_into
+from whynx.engine.lowering.elementwise import compute
+from whynx.engine.machine import Op
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor, dense_strides
+from whynx.engine.values import Unsupported
+from whynx.kernels.epilogues import Epilogue, Extent
+from whynx.kernels.expressions import Expression, apply, operand
+from whynx.kernels.matmul import matmul
+from whynx.kernels.packing import pack_weights, unpack_weights
+from whynx.shapes import FLOAT32, Array
+
+_ACTIVATIONS = {
+    "Relu": "relu",
+    "Tanh": "tanh",
+    "Sigmoid": "sigmoid",
+    "LeakyRelu": "leaky_relu",
+    "HardSigmoid": "hard_sigmoid",
+    "Elu": "elu",
+    "Softsign": "softsign",
+    "Softplus": "softplus",
+}
+_X, _W, _R, _BIAS, _LENGTHS, _HIDDEN, _MEMORY, _PEEPHOLES = range(8)
+
+add, mul, sub = (partial(apply, name) for name in ("add", "mul", "sub"))
+
+
+@lowers("RNN", "GRU", "LSTM")
+def recurrent(site: Site) -> list[Tensor]:
+    operator = site.operator
+    site.require_type(FLOAT32)
+    if site.has(_LENGTHS) or site.has(_PEEPHOLES):
+        raise Unsupported("it has sequence lengths or peepholes")
+    if any(site.has(index) and site.graph.weight(site.value(index)) is None for index in (_W, _R, _BIAS)):
+        raise Unsupported("its weights are computed")
+    if any(each.name not in _ACTIVATIONS for functions in operator.functions for each in functions):
+        raise Unsupported("no kernel computes its activation")
+    order = (1, 0, 2) if operator.layout else (0, 1, 2)
+    x = site.dense(_X, order).permuted(order)
+    steps, batch, _ = x.dims
+    if steps == 0:
+        raise Unsupported("it has no steps")
+    site.builder.require(steps - 1)
+    directions, _, hidden = site.operands[_R].shape
+    every = site.builder.allocate(FLOAT32, (steps, directions, batch, hidden))
+    last = [site.builder.allocate(FLOAT32, (directions, batch, hidden)) for _ in range(operator.state_count)]
+    for direction in range(directions):
+        states = [state.at(0, direction) for state in last]
+        for index, state in zip((_HIDDEN, _MEMORY), states):
+            zero = site.builder.constant(np.zeros((), FLOAT32))
+            copy_into(
+                site.builder,
+                state,
+                site.tensor(index).at(operator.layout, direction) if site.has(index) else zero,
+            )
+        _Pass(site, direction, states).run(x, every.at(1, direction))
+    if operator.layout:
+        return [every.permuted((2, 0, 1, 3)), *(state.permuted((1, 0, 2)) for state in last)]
+    return [every, *last]
+
+
+class _Pass:
+    """One direction. Its steps update `states` in place."""
+
+    def __init__(self, site: Site, direction: int, states: Sequence[Tensor]) -> None:
+        self.site, self.builder, self.operator = site, site.builder, site.operator
+        self.direction, self.states = direction, states
+        self.size = int(states[0].dims[1])
+        self.width = self.operator.gate_count * self.size
+        self.gates = [partial(self._activate, each) for each in self.operator.functions[direction]]
+        biases = site.graph.constant(site.value(_BIAS)) if site.has(_BIAS) else None
+        self.biases = (
+            np.zeros((2, self.width), FLOAT32) if biases is None else biases[direction].reshape(2, -1)
+        )
+
+    def _activate(self, activation: Any, x: Expression) -> Expression:
+        if (limit := self.operator.clip) is not None:
+            x = apply("clip", x, -limit, limit)
+        return apply(_ACTIVATIONS[activation.name], x, *activation.parameters)
+
+    def run(self, x: Tensor, every: Tensor) -> None:
+        (steps, batch, features), code = x.dims, self.builder.code
+        rows = replace(x, dims=(steps * batch, features), strides=(features, 1))
+        flat = self._product(rows, _W, slice(0, self.width), self.biases[0])
+        dims = (steps, batch, self.width)
+        projected = replace(flat, dims=dims, strides=dense_strides(dims))
+        step = {"RNN": self._plain, "GRU": self._gated, "LSTM": self._with_memory}[self.site.node.op_type]
+        trip = code.new_symbol("step", low=0)
+        with self.builder.repeated(trip):
+            done = code.emit(Op.JUMP_IF_ZERO, 0, code.register(steps - trip))
+            time = steps - 1 - trip if self.operator.backwards[self.direction] else trip
+            step(projected.at(0, time))
+            copy_into(self.builder, every.at(0, time), self.states[0])
+        done[1] = code.position
+
+    def _product(
+        self, a: Tensor, index: int, gates: slice, bias: Array, addend: Tensor | None = None
+    ) -> Tensor:
+        """`a` times some rows of W or R, transposed, plus their bias and a dense addend."""
+        weight = self.site.graph.weight(self.site.value(index))
+        assert weight is not None
+        (rows, depth), columns, direction = a.dims, gates.stop - gates.start, self.direction
+        is_whole = weight.shape[0] == 1 and columns == self.width
+        packed = self.builder.weights.packed(
+            [weight],
+            ("gates", direction, gates.start, gates.stop),
+            lambda matrices: pack_weights(matrices[direction, gates].T),
+            (lambda panels, _: unpack_weights(panels, columns).T[None]) if is_whole else None,
+        )
+        total = add(operand(0), operand(1))
+        extents: tuple[Extent, ...] = ("column",) if addend is None else ("column", "full")
+        epilogue = Epilogue(total if addend is None else add(total, operand(2)), extents)
+        result = self.builder.allocate(FLOAT32, (rows, columns))
+        operands = [np.ascontiguousarray(bias[gates]), addend][: len(extents)]
+        arguments = a, depth, packed, result, columns, rows, depth, columns, operands
+        self.builder.call(matmul.specialise(epilogue=epilogue), *arguments, flops=2 * rows * depth * columns)
+        return result
+
+    def _recall(self, hidden: Tensor, first: int, stop: int, addend: Tensor | None = None) -> Tensor:
+        return self._product(hidden, _R, slice(first * self.size, stop * self.size), self.biases[1], addend)
+
+    def _split(self, sums: Tensor) -> list[Tensor]:
+        return [sums.sliced(1, start, self.size) for start in range(0, int(sums.dims[1]), self.size)]
+
+    def _assign(self, result: Tensor, formula: Callable[..., Expression], *operands: Tensor) -> None:
+        compute(self.builder, result, formula(*map(operand, range(len(operands)))), operands)
+
+    def _plain(self, projected: Tensor) -> None:
+        self._assign(self.states[0], self.gates[0], self._recall(self.states[0], 0, 1, projected))
+
+    def _with_memory(self, projected: Tensor) -> None:
+        (hidden, memory), (f, g, h) = self.states, self.gates
+        admit, emit, keep, candidate = self._split(self._recall(hidden, 0, 4, projected))
+
+        def remember(old: Expression, i: Expression, k: Expression, c: Expression) -> Expression:
+            return add(mul(sub(1.0, f(i)) if self.operator.input_forget else f(k), old), mul(f(i), g(c)))
+
+        self._assign(memory, remember, memory, admit, keep, candidate)
+        self._assign(hidden, lambda o, c: mul(f(o), h(c)), emit, memory)
+
+    def _gated(self, projected: Tensor) -> None:
+        (hidden,), (f, g), is_linear = self.states, self.gates, self.operator.linear_before_reset
+        x_update, x_reset, x_new = self._split(projected)
+        h_update, h_reset, *h_new = self._split(self._recall(hidden, 0, 3 if is_linear else 2))
+        recalled = self.builder.allocate(FLOAT32, hidden.dims)
+        self._assign(
+            recalled,
+            lambda a, b, c: mul(f(add(a, b)), c),
+            x_reset,
+            h_reset,
+            h_new[0] if is_linear else hidden,
+        )
+        if not is_linear:
+            recalled = self._recall(recalled, 2, 3)
+
+        def blend(old: Expression, a: Expression, b: Expression, c: Expression, d: Expression) -> Expression:
+            return add(mul(sub(1.0, f(add(a, b))), g(add(c, d))), mul(f(add(a, b)), old))
+
+        self._assign(hidden, blend, hidden, x_update, h_update, x_new, recalled)

@@ -1,0 +1,35 @@
+"""Recurrent operators run as a loop in the plan."""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import one_node
+from tests.support.plans import check_plan
+
+rng = np.random.default_rng(0)
+CELLS = [
+    ("RNN", 1, {"activations": ["Relu", "Softsign"], "direction": "bidirectional"}),
+    ("GRU", 3, {"direction": "reverse"}),
+    ("GRU", 3, {"linear_before_reset": 1, "direction": "bidirectional"}),
+    ("LSTM", 4, {}),
+    ("LSTM", 4, {"input_forget": 1, "clip": 0.7, "direction": "bidirectional"}),
+]
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32) / 3
+
+
+@pytest.mark.parametrize(("op_type", "gates", "attributes"), CELLS)
+@pytest.mark.parametrize(
+    ("layout", "steps", "batch", "is_full"), [(0, 5, 1, True), (1, 3, 4, True), (0, 1, 2, False)]
+)
+def test_recurrence_matches_its_definition(op_type, gates, attributes, layout, steps, batch, is_full):
+    ways, size, states = 1 + (attributes.get("direction") == "bidirectional"), 19, 1 + (op_type == "LSTM")
+    x = normal(batch, steps, 21) if layout else normal(steps, batch, 21)
+    weights = [normal(ways, gates * size, 21), normal(ways, gates * size, size)]
+    initial = [normal(batch, ways, size) if layout else normal(ways, batch, size) for _ in range(states)]
+    rest = [normal(ways, 2 * gates * size), None, *initial] if is_full else []
+    constant = [1, 2, 3][: 2 + is_full]
+    settings = {"outputs": 1 + states, "constant": constant, "hidden_size": size, "layout": layout}
+    check_plan(*one_node(op_type, x, *weights, *rest, **settings, **attributes))
