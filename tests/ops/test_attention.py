@@ -82,3 +82,7 @@ def test_loss_skips_the_ignored_label_and_refuses_other_strangers(rng, op_type):
     scores, labels = normal(rng, 2, 3, 2), np.array([[0, -100], [2, 1]])
     check_node(op_type, scores, labels, normal(rng, 3) ** 2, ignore_index=-100, oracle=run_reference)
     assert fault_of(OutOfRange, op_type, scores, labels).where.tolist() == [[False, True], [False, False]]
+
+
+def test_origin_of_attention_keeps_to_its_item(rng):
+    assert_origin_is_exact("Attention", *normal(rng, 3, 2, 1, 1, 3), opset=23, varied=(0, 1))

@@ -24,6 +24,7 @@ from whynx.ops.heads import (
 )
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     axes_of,
@@ -54,6 +55,7 @@ class Attention(Operator):
     scale: float | None
     softcap: float
     softmax_precision: int | None
+    origin = SameItem(0, 1, 2, 4, 5, 6)
 
     def prepare(self) -> None:
         require_choice("qk_matmul_output_mode", self.qk_matmul_output_mode, range(4))

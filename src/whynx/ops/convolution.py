@@ -11,8 +11,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size
 from whynx.ops.differences import Difference
 from whynx.ops.numerics import widened
-from whynx.ops.origins import opaque
-from whynx.ops.regions import WHOLE, Position, Region
+from whynx.ops.regions import WHOLE, Position, Region, SameItem
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, entries, require_equal, require_multiple, require_rank, require_shape
 from whynx.ops.windows import Sliding, Window, output_sizes, overlap_add, patches
@@ -179,7 +178,7 @@ class ConvTranspose(Filtering):
 
 @operator("Col2Im", since=18)
 class Col2Im(Sliding):
-    origin = opaque
+    origin = SameItem(0)
 
     def windows(self, *operands: Any) -> list[Window]:
         """Those of a transposed operator, from the blocks to the image."""

@@ -35,7 +35,7 @@ SATURATED_PAIRS = Difference(
 
 
 def saturation(left: DType, right: DType) -> Difference | None:
-    return SATURATED_PAIRS if (left, right) == (np.uint8, np.int8) else None
+    return SATURATED_PAIRS if left == np.uint8 and right == np.int8 else None
 
 
 def _reach(codes: Array, zero_point: Array | None) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, OutOfRange
 from whynx.ops.base import Operator
 from whynx.ops.numerics import log_softmax, widened
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, require_choice, require_rank, require_shape
 from whynx.shapes import Array, Shape, Shaped
@@ -15,6 +16,7 @@ from whynx.shapes import Array, Shape, Shaped
 class Loss(Operator):
     ignore_index: int | None
     reduction: str
+    origin = SameItem(0, 1)
 
     def prepare(self) -> None:
         require_choice("reduction", self.reduction, ("none", "sum", "mean"))

@@ -9,6 +9,7 @@ from whynx.ops.base import Operator
 from whynx.ops.heads import Heads, heads_of, merge_heads, rotated, split_heads
 from whynx.ops.numerics import widened
 from whynx.ops.origins import moves
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     axes_of,
@@ -30,6 +31,7 @@ class RotaryEmbedding(Operator):
     interleaved: int = 0
     num_heads: int | None
     rotary_embedding_dim: int = 0
+    origin = SameItem(0, 3)
 
     def turned_pairs(self, heads: Heads) -> Size:
         turned = heads.size

@@ -44,6 +44,13 @@ def centred(codes: Array, zero_point: Array | None, dtype: DType = FLOAT32) -> A
     return values
 
 
+def decoded(codes: Array, scale: Array, zero_point: Array | None) -> Array:
+    """For one scale and one zero point."""
+    return np.asarray(
+        centred(codes, None if zero_point is None else zero_point.reshape(())) * scale.reshape(())
+    )
+
+
 def dynamic_parameters(x: Array) -> tuple[Array, Array]:
     """The scale and zero point that fit `x`, and 0, into uint8."""
     low, high = np.fmin.reduce(x, None, initial=0), np.fmax.reduce(x, None, initial=0)

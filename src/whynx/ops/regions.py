@@ -34,6 +34,24 @@ class Regions(Origin):
         ]
 
 
+class SameItem(Origin):
+    """Items of a batch do not mix: the operands numbered `batched` count only at the result's first index."""
+
+    def __init__(self, *batched: int) -> None:
+        self.batched = batched
+
+    def trace(
+        self, operator: Any, operands: Sequence[Any], result: Array, output: int, index: int
+    ) -> list[Contribution]:
+        def positions(number: int, operand: Array) -> Array | None:
+            is_batched = (
+                output == 0 and number in self.batched and operand.shape[:1] == result.shape[:1] != ()
+            )
+            return _flat(operand, (index * len(result) // result.size,)) if is_batched else None
+
+        return [Contribution(i, positions(i, x), "computed") for i, x in enumerate(operands) if x is not None]
+
+
 def _flat(operand: Array, region: Region) -> Array:
     flat = np.zeros(1, np.int64)
     for size, chosen in zip(operand.shape, (*region, *[WHOLE] * operand.ndim)):

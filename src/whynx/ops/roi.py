@@ -9,6 +9,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, LimitExceeded
 from whynx.ops.base import Operator
 from whynx.ops.numerics import widened
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import operator
 from whynx.ops.require import require_at_least, require_choice, require_indices, require_rank, require_shape
 from whynx.shapes import Array, Shape, Shaped
@@ -31,6 +32,7 @@ class RoiAlign(Operator):
     output_width: int
     sampling_ratio: int
     spatial_scale: float
+    origin = SameItem(1, 2)
 
     def prepare(self) -> None:
         require_choice("mode", self.mode, ("avg", "max"))
@@ -87,6 +89,7 @@ class RoiAlign(Operator):
 class MaxRoiPool(Operator):
     pooled_shape: tuple[int, ...]
     spatial_scale: float
+    origin = SameItem(1)
 
     def prepare(self) -> None:
         if len(self.pooled_shape) != 2 or min(self.pooled_shape) < 1:

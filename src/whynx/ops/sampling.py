@@ -15,7 +15,7 @@ from whynx.ops.convolution import Conv, per_channel
 from whynx.ops.differences import Difference
 from whynx.ops.numerics import as_real, widened
 from whynx.ops.operands import filled
-from whynx.ops.origins import opaque
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     entries,
@@ -83,6 +83,7 @@ class GridSample(Operator):
     align_corners: int = 0
     mode: str = "linear"
     padding_mode: str = "zeros"
+    origin = SameItem(0, 1)
 
     def prepare(self) -> None:
         self.mode = {"bilinear": "linear", "bicubic": "cubic"}.get(self.mode, self.mode)
@@ -126,9 +127,11 @@ class GridSample(Operator):
 @operator("AffineGrid", since=20)
 class AffineGrid(Operator):
     align_corners: int
+    origin = SameItem(0)
 
     def shape(self, theta: Shaped, size: Shaped) -> Shape:
         require_rank(theta, 3)
+        require_rank(size, 1)
         rank = Derived("the number of spatial axes", Count(size).size - 2, (Count(size),))
         require_at_least(Count(size), 3)
         batch, _, *sizes = entries(size)
@@ -157,7 +160,7 @@ class AffineGrid(Operator):
 @operator("DeformConv", since=19)
 class DeformConv(Conv):
     offset_group: int
-    origin = opaque
+    origin = SameItem(0, 2, 4)
 
     def shape(self, *operands: Any) -> Shape:
         x, w, offsets, bias, mask = filled(operands, 5)

@@ -12,6 +12,7 @@ from whynx.ops.base import Operator
 from whynx.ops.heads import default_scale, grouped_product, heads_of, merge_heads, split_heads
 from whynx.ops.numerics import sigmoid, widened
 from whynx.ops.operands import filled, require_one_of
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     require_at_least,
@@ -31,6 +32,7 @@ class LinearAttention(Operator):
     scale: float
     update_rule: str
     v_num_heads: int = 0
+    origin = SameItem(*range(6))
 
     def prepare(self) -> None:
         require_choice("update_rule", self.update_rule, ("linear", "gated", "delta", "gated_delta"))
@@ -102,6 +104,7 @@ class LinearAttention(Operator):
 class CausalConvWithState(Operator):
     activation: str
     dilation: int = 1
+    origin = SameItem(0, 3)
 
     def prepare(self) -> None:
         require_choice("activation", self.activation, ("none", "silu", "swish"))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support.operators import fault_of, normal, pick, seeds
+from tests.support.operators import fault_of, normal, pick, run_node, seeds
 from tests.support.oracles import check_node
 from whynx.diagnostics.faults import OutOfRange, SizeMismatch
 
@@ -97,3 +97,11 @@ def test_tokenizer_matches_onnxruntime(rule, mark):
 def test_hash_matches_onnxruntime(keys):
     check_node("MurmurHash3", keys, seed=7, **MS)
     check_node("MurmurHash3", keys, positive=0, **MS)
+
+
+def test_operators_that_onnxruntime_has_only_for_gpus_match_their_standard_forms(rng):
+    x, (scale, shift) = normal(rng, 2, 3, 3, 4), normal(rng, 2, 4)
+    (first,) = run_node("GroupNormalization", x.transpose(0, 3, 1, 2), scale, shift, num_groups=2)
+    check_node("GroupNorm", x, scale, shift, groups=2, **MS, oracle=lambda *_: [first.transpose(0, 2, 3, 1)])
+    value, gate = np.split(x[0] + shift, 2, -1)
+    check_node("BiasSplitGelu", x[0], shift, **MS, oracle=lambda *_: run_node("GeGLU", gate, value, opset=29))

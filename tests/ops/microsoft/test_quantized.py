@@ -119,3 +119,19 @@ def test_softmax_on_codes_matches_onnxruntime(rng, version):
     )
     model.graph.node[0].attribute.append(make_attribute("opset", version))
     check_model(model, feeds)
+
+
+def test_quantized_embedding_norm_matches_onnxruntime(rng):
+    ids = rng.integers(0, 2, (2, 2, 3), np.int32)
+    parts = [quantized(rng, np.uint8, *shape) for shape in ((9, 4), (5, 4), (2, 4), (4,), (4,))]
+    tables, scales, zeros = zip(*parts)
+    check_node(
+        "QEmbedLayerNormalization", *ids, *tables, np.ones((2, 3), np.int32), *scales, *zeros, outputs=2, **MS
+    )
+
+
+def test_mean_of_codes():
+    operands = np.uint8([[10, 20], [30, 60]]), np.float32(0.5), np.uint8(10), np.float32(0.25), np.uint8(1)
+    check_node(
+        "QLinearReduceMean", *operands, axes=[1], keepdims=0, **MS, oracle=lambda *_: [np.uint8([11, 71])]
+    )

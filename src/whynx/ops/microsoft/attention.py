@@ -25,6 +25,7 @@ from whynx.ops.integer_products import by_column, integer_matmul, require_parame
 from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled, require_one_of
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     require_broadcast_to,
@@ -95,6 +96,7 @@ class ProjectedAttention(Masked):
     do_rotary: int = 0
     past_present_share_buffer: int = 0
     qkv_hidden_sizes: tuple[int, ...] | None
+    origin = SameItem(0)
 
     def prepare(self) -> None:
         super().prepare()
@@ -195,6 +197,8 @@ class MultiHeadAttention(Masked):
 
     Keys and values that are already split into heads come from a cache, and take no bias.
     """
+
+    origin = SameItem(0, 1, 2, 6, 7)
 
     def shape(self, q: Shaped, *optional: Any) -> list[Shape]:
         k, v, bias, mask, attention_bias, past_key, past_value, *shared = filled(optional, 9)

@@ -14,6 +14,7 @@ from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled, require_one_of
 from whynx.ops.packing import bit_fields
+from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     require_axis,
@@ -59,6 +60,7 @@ class BlockProduct(Operator):
     K: int = 0
     N: int = 0
     block_size: int = 0
+    origin = regional
 
     def prepare(self) -> None:
         for name in ("K", "N", "block_size"):
@@ -69,6 +71,9 @@ class BlockProduct(Operator):
     def weights(self, *packed: Any) -> Array:
         """The matrix as floats, `[N, K]`."""
         raise NotImplementedError
+
+    def regions(self, position: Position, *_: Any) -> list[Region]:
+        return [position[:-1]]
 
 
 @operator("MatMulNBits", domain=MICROSOFT)

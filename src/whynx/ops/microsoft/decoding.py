@@ -25,6 +25,7 @@ from whynx.ops.normalization import standardize
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled
 from whynx.ops.positions import turn_heads
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     axes_of,
@@ -57,6 +58,7 @@ class RotaryEmbedding(Operator):
     num_heads: int = 0
     rotary_embedding_dim: int = 0
     scale: float = 1.0  # onnxruntime reads it and does not use it
+    origin = SameItem(0, 1)
 
     def head_count(self, x: Shaped, cos: Shaped) -> int:
         return self.num_heads or int(x.shape[-1] // (2 * cos.shape[1]))
@@ -118,6 +120,7 @@ class GroupQueryAttention(Operator):
     smooth_softmax: int = -1
     softcap: float = 0.0
     v_quant_type: str = "NONE"
+    origin = SameItem(*range(6))
 
     def prepare(self) -> None:
         require_multiple(Setting("num_heads", self.num_heads), Setting("kv_num_heads", self.kv_num_heads))

@@ -9,10 +9,12 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, Setting
 from whynx.ops.base import Operator
+from whynx.ops.integer_products import require_scalars
 from whynx.ops.normalization import scale_and_shift, standardize
 from whynx.ops.numerics import sigmoid, widened
 from whynx.ops.operands import filled
-from whynx.ops.regions import Position, Region, regional, under_broadcast
+from whynx.ops.quantization import decoded
+from whynx.ops.regions import Position, Region, SameItem, regional, under_broadcast
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     axes_of,
@@ -80,6 +82,7 @@ class EmbedLayerNormalization(Operator):
 
     epsilon: float = 1e-12
     mask_index_type: int | None
+    origin = SameItem(0, 1, 7, 8)
 
     def shape(self, *operands: Any) -> list[Shape]:
         ids, segments, words, places, kinds, scale, shift, mask, positions = filled(operands, 9)
@@ -118,12 +121,30 @@ class EmbedLayerNormalization(Operator):
         return (result, lengths, total.astype(words.dtype, copy=False))[: self.output_count]
 
 
+@operator("QEmbedLayerNormalization", domain=MICROSOFT)
+class QuantizedEmbedLayerNormalization(EmbedLayerNormalization):
+    """The three tables, the scale and the shift are codes. Their scales follow the mask, then their zeros."""
+
+    def shape(self, *operands: Any) -> list[Shape]:
+        require_scalars(*operands[8:])
+        return super().shape(*operands[:8])
+
+    def types(self, *operands: Any) -> Sequence[DType]:
+        return [FLOAT32, INT32]
+
+    def run(self, *operands: Any) -> tuple[Array, ...]:
+        triples = zip(operands[2:7], operands[8:13], operands[13:])
+        tables = (None if codes is None else decoded(codes, scale, zero) for codes, scale, zero in triples)
+        return super().run(*operands[:2], *tables, operands[7])
+
+
 @operator("GroupNorm", domain=MICROSOFT)
 class GroupNorm(Operator):
     activation: int = 0  # 1 is SiLU
     channels_last: int = 1
     epsilon: float = 1e-5
     groups: int = 0
+    origin = SameItem(0)
 
     def shape(self, x: Shaped, scale: Shaped, shift: Shaped) -> Shape:
         require_rank(x, 4)

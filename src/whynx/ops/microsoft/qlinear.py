@@ -13,9 +13,10 @@ from whynx.ops.integer_products import QLinearConv, require_scalars
 from whynx.ops.normalization import mean
 from whynx.ops.numerics import sigmoid, softmax
 from whynx.ops.operands import Permuted, filled, restated
-from whynx.ops.origins import opaque
+from whynx.ops.origins import Origin, opaque
 from whynx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool
-from whynx.ops.quantization import centred, encode
+from whynx.ops.quantization import decoded, encode
+from whynx.ops.regions import SameItem
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
     broadcast,
@@ -26,10 +27,6 @@ from whynx.ops.require import (
     require_shape,
 )
 from whynx.shapes import Array, DType, Shape, Shaped
-
-
-def _decoded(codes: Array, scale: Array, zero: Array | None) -> Array:
-    return np.asarray(centred(codes, None if zero is None else zero.reshape(())) * scale.reshape(()))
 
 
 def _encoded(values: Array, scale: Array, zero: Array | None, dtype: DType) -> Array:
@@ -52,7 +49,7 @@ class OnCodes(Operator):
 
     def run(self, *operands: Any) -> Array:
         count, padded = 3 * self.arity, filled(operands, 3 * self.arity + 2)
-        values = super().run(*(_decoded(*padded[i : i + 3]) for i in range(0, count, 3)))
+        values = super().run(*(decoded(*padded[i : i + 3]) for i in range(0, count, 3)))
         return _encoded(values, padded[count], padded[count + 1], operands[0].dtype)
 
 
@@ -60,7 +57,7 @@ class MaybeChannelsLast(Operator):
     """Runs the operator that follows it among a class's bases, on an image with its channels moved first."""
 
     channels_last: int = 0
-    origin = opaque
+    origin: ClassVar[Origin] = SameItem(0)
 
     def shape(self, *operands: Any) -> Any:
         if not self.channels_last:
@@ -157,7 +154,7 @@ class QLinearAveragePool(MaybeChannelsLast, OnCodes, AveragePool):
 
 @operator("QLinearGlobalAveragePool", domain=MICROSOFT)
 class QLinearGlobalAveragePool(MaybeChannelsLast, OnCodes, GlobalAveragePool):
-    pass
+    origin = SameItem(0)  # type: ignore[assignment]
 
 
 @operator("QLinearConv", domain=MICROSOFT)
@@ -181,7 +178,7 @@ class QLinearWhere(Operator):
         return [x.dtype]
 
     def run(self, condition: Array, *operands: Any) -> Array:
-        values = np.where(condition, _decoded(*operands[:3]), _decoded(*operands[3:6]))
+        values = np.where(condition, decoded(*operands[:3]), decoded(*operands[3:6]))
         return _encoded(values, operands[6], operands[7], operands[0].dtype)
 
 
@@ -207,5 +204,5 @@ class QLinearConcat(Operator):
         return [zero.dtype]
 
     def run(self, scale: Array, zero: Array, *operands: Array) -> Array:
-        parts = list(map(_decoded, operands[::3], operands[1::3], operands[2::3]))
+        parts = list(map(decoded, operands[::3], operands[1::3], operands[2::3]))
         return _encoded(np.concatenate(parts, self.axis), scale, zero, zero.dtype)
