@@ -85,6 +85,7 @@ BAD_NODES = {
             ("RegexFullMatch", node(np.array(["a"], object), pattern=p))
             for p in ("(a", r"(a)\1", "(?=a)", "a++")
         ],
+        ("ScatterElements", node([True], ints(0), [True], reduction="mean", opset=29)),
         ("Transpose", node(zeros(2, 2), perm=[0, 0])),
     ],
 }

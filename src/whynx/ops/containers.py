@@ -138,6 +138,7 @@ class SplitToSequence(Operator):
 class ConcatFromSequence(Operator):
     axis: int
     new_axis: int
+    origin = moves(0)
 
     def run(self, sequence: list[Array]) -> Array:
         _require_items(sequence)

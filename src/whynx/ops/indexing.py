@@ -177,6 +177,8 @@ class Scatter(Operator):
             result = data.copy()
             result[None][self.positions(data, indices)] = updates
             return result
+        if (data.dtype.kind, self.reduction) in (("O", "mul"), ("O", "mean"), ("b", "mean")):
+            raise BadAttribute("reduction", self.reduction, "a reduction that the element type has")
         targets, totals = self.targets(data, indices), widened(data).flatten()
         if self.reduction == "mean":  # no sum may overflow
             totals = totals.astype(np.longdouble if is_float(data.dtype) else object)
