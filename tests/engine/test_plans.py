@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import whynx
-from tests.support.graphs import interpret, parse
+from tests.support.graphs import interpret, one_node, parse
 from tests.support.plans import check_plan, engine_for
 from whynx import codegen as cg
 from whynx.diagnostics.faults import Stopped
@@ -187,3 +187,13 @@ def test_a_size_that_overflows_is_refused():
     )
     with pytest.raises(whynx.WhynxError):
         whynx.InferenceSession(model).run(None, {"to": np.array([2**32, 2**32])})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("is_transposed", [0, 1])
+def test_a_large_weight_is_packed_as_the_model_stores_it(dtype, is_transposed):
+    x, w, bias = (normal(*shape).astype(dtype) for shape in [(5, 70), (70, 60), (60,)])
+    model, feeds = one_node(
+        "Gemm", x, w.T if is_transposed else w, bias, constant=[1, 2], transB=is_transposed
+    )
+    assert check_plan(model, feeds, rtol=2e-3, atol=1e-3)[-1] == "matmul"

@@ -151,6 +151,9 @@ class TypedGraph:
         """A node at the newest opset, before the one being rewritten. An attribute may be any object."""
         assert self.anchor is not None
         domain, _, op_type = name.rpartition(".")
+        attributes = {
+            key: tuple(item) if isinstance(item, list) else item for key, item in attributes.items()
+        }
         wrapped = [ir.Attr(key, ir.AttributeType.UNDEFINED, value) for key, value in attributes.items()]
         node = ir.Node(
             domain, op_type, inputs, wrapped, num_outputs=outputs, version=NEWEST_OPSETS.get(domain, 1)
