@@ -55,7 +55,7 @@ class Case:
         self.body = Body(model)
         self.outputs = list(self.graph.outputs)
         self.nodes = needed_nodes(self.graph, self.outputs)
-        self.fed = {value: feeds[value.name] for value in self.graph.inputs if value.name in feeds}
+        self.fed = {value: feeds[value.name or ""] for value in self.graph.inputs if value.name in feeds}
 
     @cached_property
     def values(self) -> dict[ir.Value, Any]:

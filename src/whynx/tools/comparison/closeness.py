@@ -13,10 +13,11 @@ from whynx.shapes.elements import is_float
 Aspect = Literal["shape", "type", "values"]
 
 _SAMPLE = 4096
+_finfo: Any = ml_dtypes.finfo  # it knows bfloat16 too
 
 
 def epsilon(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(_finfo(dtype).eps)
 
 
 def is_real(value: Any) -> bool:
@@ -24,19 +25,25 @@ def is_real(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype) and value.dtype.itemsize > 1
 
 
-def excess(expected: Array, actual: Array, dtype: DType, floor: float = 0.0) -> Array:
-    """Each element's error, as a multiple of what a sound kernel for `dtype` may have.
+def tolerances(expected: Array, dtype: DType) -> tuple[float, float]:
+    """The relative and the absolute error that a sound kernel for `dtype` may have.
 
     That is three fifths of the type's digits, of the element or of a tenth of a typical one. Kernels
     approximate functions such as Erf, so a few units in the last place would be too strict.
     """
-    wanted, got = expected.astype(np.float64), actual.astype(np.float64)
-    sample = np.abs(wanted.ravel()[:: wanted.size // _SAMPLE | 1])
+    sample = np.abs(expected.ravel()[:: expected.size // _SAMPLE | 1].astype(np.float64))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    typical = np.quantile(sample, 0.5, method="lower") if sample.size else 0.0
-    least = max(floor, float(ml_dtypes.finfo(dtype).tiny))  # a peer may flush subnormals to zero
+    typical = float(np.quantile(sample, 0.5, method="lower")) if sample.size else 0.0
+    relative = epsilon(dtype) ** 0.6
+    return relative, relative * typical / 10 + float(_finfo(dtype).tiny)  # subnormals may be flushed
+
+
+def excess(expected: Array, actual: Array, dtype: DType, floor: float = 0.0) -> Array:
+    """Each element's error, as a multiple of its tolerance."""
+    relative, absolute = tolerances(expected, dtype)
     with np.errstate(all="ignore"):
-        ratio = np.abs(got - wanted) / (epsilon(dtype) ** 0.6 * (np.abs(wanted) + typical / 10) + least)
+        wanted, got = expected.astype(np.float64), actual.astype(np.float64)
+        ratio = np.abs(got - wanted) / (relative * np.abs(wanted) + absolute + floor)
     same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     return np.where(same, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from whynx.diagnostics import Diagnostic, Note, errors
+from whynx.diagnostics.codes.files import MISLEADING_NAME
 from whynx.explain import FeedChecker
 from whynx.explain.words import listed
 from whynx.formats import LoadedModel
@@ -17,14 +18,12 @@ from whynx.shapes import Info
 from whynx.tools.comparison import evidence
 from whynx.tools.comparison.case import Case
 from whynx.tools.comparison.closeness import mismatch, relative_error
-from whynx.tools.comparison.copies import Place, place_of
 from whynx.tools.comparison.judge import Cause
 from whynx.tools.comparison.lanes import Exact
-from whynx.tools.comparison.records import Comparison, Suspect, Verdict
+from whynx.tools.comparison.records import Comparison, Verdict
 from whynx.tools.comparison.search import Finding, Progress, Search
 from whynx.tools.comparison.soundness import case_of, diagnose, is_tangled
-from whynx.tools.comparison.support import refused_kinds
-from whynx.tools.comparison.trials import Examiner, Trial
+from whynx.tools.comparison.trials import Examiner, Trial, is_like
 
 _DEEDS = {"refusal": "refuses", "crash": "crashes on", "hang": "hangs on"}
 _CHOICES: dict[Cause, str] = {
@@ -38,6 +37,7 @@ _CHOICES: dict[Cause, str] = {
 class Inquiry:
     """`whole` is the trial of the user's model."""
 
+    loaded: LoadedModel
     examiner: Examiner
     search: Search
     whole: Trial
@@ -65,7 +65,7 @@ def inquire(
     finding = None
     if not is_tangled(loaded) and not examiner.takes_nothing and (whole.failure or not diagnostic):
         finding = search.find(whole) or search.narrowing
-    return Inquiry(examiner, search, whole, finding, diagnostic)
+    return Inquiry(loaded, examiner, search, whole, finding, diagnostic)
 
 
 def conclude(inquiry: Inquiry) -> Comparison:
@@ -77,6 +77,11 @@ def conclude(inquiry: Inquiry) -> Comparison:
             notes=(*result.notes, *_effect(whole, finding.trial)),
             neighbours=tuple(evidence.neighbours(finding.trial.case, finding.surroundings)),
         )
+        if result.failure and whole.failure:
+            if not is_like(result.failure, whole.failure, 1):
+                alone = Note("alone", " ".join(result.failure.message.split()))
+                result = replace(result, notes=(alone, *result.notes))
+            result = replace(result, failure=whole.failure)
         if result.diagnostic and inquiry.diagnostic:  # the whole model's speaks of the user's inputs
             result = replace(result, diagnostic=inquiry.diagnostic)
         elif inquiry.diagnostic:
@@ -93,7 +98,7 @@ def conclude(inquiry: Inquiry) -> Comparison:
     return replace(result, notes=(*result.notes, *(Note("note", text) for text in examiner.notes)))
 
 
-def describe(examiner: Examiner, trial: Trial) -> Comparison:
+def describe(examiner: Examiner, trial: Trial, *, minimal: bool = True) -> Comparison:
     """The fault in a trial of just the nodes at fault."""
     case, peer = trial.case, examiner.peer.title
     nodes = tuple(evidence.suspects(case))
@@ -101,9 +106,7 @@ def describe(examiner: Examiner, trial: Trial) -> Comparison:
     notes = list(_known_differences(examiner, case))
     if trial.failure is not None:
         result = _begin(examiner, trial.failure.kind, f"{peer} {_DEEDS[trial.failure.kind]} {subject}")
-        if len(nodes) == 1 and trial.failure.stage == "load" and case.has_bodies(case.nodes[0]):
-            result = _unvisited_culprit(examiner, case, result)  # no pass of this run explained it
-        result = replace(result, failure=result.failure or trial.failure)
+        result = replace(result, failure=trial.failure)
     else:
         difference = trial.first("fault") or trial.first("narrowing")
         assert difference is not None
@@ -121,11 +124,11 @@ def describe(examiner: Examiner, trial: Trial) -> Comparison:
                 examiner, verdict, f"{peer} gives {gives} in {subject or 'a value that it passes on'}"
             )
         result = replace(result, mismatch=found)
-    if len(nodes) > 1:
+    if len(nodes) > 1 and minimal:
         notes.append(Note("group", "with any one of these nodes left out, the fault is gone"))
     diagnostic = diagnose(case)
     blamed = replace(result, blame="model" if diagnostic else "peer", diagnostic=diagnostic)
-    return replace(blamed, nodes=result.nodes or nodes, notes=tuple(notes))
+    return replace(blamed, nodes=nodes, notes=tuple(notes))
 
 
 def _begin(examiner: Examiner, verdict: Verdict, headline: str) -> Comparison:
@@ -133,24 +136,11 @@ def _begin(examiner: Examiner, verdict: Verdict, headline: str) -> Comparison:
     return Comparison(peer.name, peer.version, peer.module, verdict, None, headline)
 
 
-def _unvisited_culprit(examiner: Examiner, case: Case, result: Comparison) -> Comparison:
-    """A peer also loads the branches and the loops that a run never enters."""
-    for kind, failure in refused_kinds(examiner, case.model):
-        place: Place = replace(
-            kind.places[0], within=(*place_of(case.nodes[0]).within, *kind.places[0].within)
-        )
-        if kind.node is not case.nodes[0]:
-            headline = f"{examiner.peer.title} {_DEEDS[failure.kind]} {place}, which this run does not reach"
-            node = Suspect(place, kind.scope.body.opset_of(kind.node), {}, ())
-            return replace(result, headline=headline, nodes=(node,), failure=failure)
-    return result
-
-
 def _known_differences(examiner: Examiner, case: Case) -> Iterator[Note]:
     if examiner.peer.spec.adapter.stem in ("onnxruntime", "javascript"):
         for node in case.nodes:
             action = case.body.step(node).action
-            operands = [value and Info.of(case.value_of(value)) for value in node.inputs]
+            operands = [Info.of(case.value_of(value)) if value else None for value in node.inputs]
             if isinstance(action, Operator) and (known := difference_of(action, operands)):
                 yield Note("known", str(known))
 
@@ -174,7 +164,8 @@ def _effect(whole: Trial, part: Trial) -> Iterator[Note]:
 
 
 def _failure_of_no_node(inquiry: Inquiry, failure: Failure) -> Comparison:
-    examiner, diagnostic = inquiry.examiner, inquiry.diagnostic
+    examiner, loaded = inquiry.examiner, inquiry.loaded
+    diagnostic = inquiry.diagnostic or next((w for w in loaded.warnings if w.code == MISLEADING_NAME), None)
     opset = inquiry.whole.case.model.opset_imports.get("", 13)
     if examiner.takes_nothing:
         subject, why = f"even one Relu at opset {opset}", "it may not know this opset, or not be set up right"
@@ -183,6 +174,10 @@ def _failure_of_no_node(inquiry: Inquiry, failure: Failure) -> Comparison:
     result = _begin(examiner, failure.kind, f"{examiner.peer.title} {_DEEDS[failure.kind]} {subject}")
     if diagnostic is not None:
         return replace(result, blame="model", failure=failure, diagnostic=diagnostic)
+    if loaded.irregularities and not examiner.takes_nothing:
+        kinds = listed({item.kind.replace("_", " "): None for item in loaded.irregularities})
+        note = Note("note", f"it breaks a rule that whynx lets pass ({kinds}): see whynx check")
+        return replace(result, blame="model", failure=failure, notes=(note,))
     return replace(result, blame="peer", failure=failure, notes=(Note("note", f"no node causes it: {why}"),))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +70,9 @@ class Copier:
     def shape(self, value: ir.Value) -> ir.Shape | None:
         return value.shape
 
+    def function_key(self, key: ir.OperatorIdentifier) -> ir.OperatorIdentifier:
+        return key
+
     def value(self, value: ir.Value) -> ir.Value:
         if value not in self.copies:
             declared = value.is_graph_input() or value.is_graph_output()  # all else is only a hint
@@ -103,11 +106,11 @@ class Copier:
             return ir.Attr(attribute.name, attribute.type, self.tensor(value))
         return attribute
 
-    def graph(self, graph: ir.Graph, nodes: Sequence[ir.Node] | None = None) -> ir.Graph:
+    def graph(self, graph: ir.Graph) -> ir.Graph:
         return ir.Graph(
             [self.value(value) for value in graph.inputs],
             [self.value(value) for value in graph.outputs],
-            nodes=[self.node(node) for node in (graph if nodes is None else nodes)],
+            nodes=[self.node(node) for node in graph],
             initializers=[self.value(value) for value in graph.initializers.values()],
             opset_imports=dict(graph.opset_imports),
             name=self.name(graph.name) or "graph",
@@ -116,7 +119,7 @@ class Copier:
     def model(self, model: ir.Model) -> ir.Model:
         functions = [
             ir.Function(
-                *key,
+                *self.function_key(key),
                 graph=self.graph(function.graph),
                 attributes=[self.attribute(attribute) for attribute in function.attributes.values()],
             )

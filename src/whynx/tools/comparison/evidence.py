@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from whynx.diagnostics.faults import Fault
 from whynx.diagnostics.render import clipped
 from whynx.explain.words import literal, position_of, typed
 from whynx.interpreter.bodies import reads_of
@@ -30,13 +32,11 @@ def preview(value: Any) -> str:
         return ", ".join(map(typed, value[:PREVIEW]))
     if not isinstance(value, np.ndarray):
         return ""
-    if value.size > PREVIEW:
-        return f"[{', '.join(literal(value.flat[index]) for index in range(PREVIEW))}, …]"
-    return (
-        f"[{', '.join(preview(value[i, ...]) for i in range(len(value)))}]"
-        if value.ndim and value.size
-        else (literal(value[()]) if value.size else "[]")
-    )
+    if not 0 < value.size <= PREVIEW:
+        return f"[{', '.join(map(literal, value.flat[:PREVIEW]))}{', …' if value.size else ''}]"
+    if value.ndim == 0:
+        return literal(value[()])
+    return f"[{', '.join(preview(value[row, ...]) for row in range(len(value)))}]"
 
 
 def suspects(case: Case) -> Iterator[Suspect]:
@@ -78,26 +78,21 @@ def mismatch_of(difference: Difference) -> Mismatch:
     return Mismatch("values", next(sides), next(sides), len(places), samples)
 
 
-def drift(survey: Trial) -> Iterator[Drift]:
+def drift(survey: Trial) -> list[Drift]:
     """Along the graph, the worst value at each depth."""
-    case, depths = survey.case, dict[ir.Node | None, int]()
-    exact, worst = Exact(case, {}), dict[int, Drift]()
-    for node in case.nodes:
-        depth = depths[node] = 1 + max(
-            (depths.get(value.producer(), 0) for value in reads_of(node)), default=0
-        )
-        for value in node.outputs:
-            if is_real(given := survey.values.get(value)) and value in case.values:
-                if (truth := exact.result_or_none(value)) is None:
-                    return iter([worst[key] for key in sorted(worst)])
-                theirs, ours = relative_error(truth, given), relative_error(truth, case.values[value])
-                if (
-                    theirs is not None
-                    and ours is not None
-                    and (depth not in worst or theirs > worst[depth].peer)
-                ):
-                    worst[depth] = Drift(depth, place_of(node), theirs, ours)
-    return iter([worst[key] for key in sorted(worst)])
+    case = survey.case
+    exact, depths, points = Exact(case, {}), dict[ir.Node | None, int](), []
+    with suppress(Fault):  # the float64 run ends where the model has no answer
+        for node in case.nodes:
+            depths[node] = 1 + max((depths.get(value.producer(), 0) for value in reads_of(node)), default=0)
+            for value in node.outputs:
+                if is_real(given := survey.values.get(value)):
+                    truth = exact.result(value)
+                    theirs, ours = relative_error(truth, given), relative_error(truth, case.values.get(value))
+                    if theirs is not None and ours is not None:
+                        points.append(Drift(depths[node], place_of(node), theirs, ours))
+    points.sort(key=lambda point: (point.depth, point.peer))
+    return list({point.depth: point for point in points}.values())
 
 
 def neighbours(part: Case, whole: Case) -> Iterator[Neighbour]:

@@ -41,7 +41,8 @@ def choice_in(step: Step, operands: Sequence[Any], results: Sequence[Any]) -> Ch
     if op_type in _ORDERING and any(o is not None and (o != o).any() for o in operands):
         return "undefined"
     if op_type in ("Cast", "CastLike") and is_float(operands[0].dtype) and is_integer(results[0].dtype):
-        limits, numbers = ml_dtypes.iinfo(results[0].dtype), np.trunc(operands[0].astype(np.float64))
+        limits = ml_dtypes.iinfo(results[0].dtype)  # type: ignore[no-untyped-call]
+        numbers = np.trunc(operands[0].astype(np.float64))
         return None if ((numbers >= limits.min) & (numbers < limits.max + 1)).all() else "undefined"
     if op_type == "TopK":
         return "tie" if _top_k_has_choice(operator, operands[0], results[0]) else None

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import Path
 
 from whynx.diagnostics import escaped
 from whynx.diagnostics.render import clipped
@@ -16,36 +17,16 @@ BOX_WIDTH, BOX_HEIGHT, ROW = 160, 42, 72
 PLOT_HEIGHT, PLOT_LEFT, PLOT_MARGIN = 260, 56, 34
 SMALLEST_ERROR = 1e-9
 
-STYLE = """
-:root { color-scheme: light dark; --ink: light-dark(#1c2330, #e4e8ef); --faint: light-dark(#5b6575, #9aa4b3);
-  --line: light-dark(#d5dae2, #39414e); --panel: light-dark(#f5f7fa, #1f252e);
-  --bad: light-dark(#c0302b, #ff8078); --good: light-dark(#1c7443, #62cf93); --ours: light-dark(#2563c4, #7fb0ff) }
-body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); max-width: 880px; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1rem; font-weight: 400; color: var(--faint) }
-h2 { font-size: 1.3rem; margin: .4rem 0 .8rem } h3 { font-size: 1rem; margin: 1.8rem 0 .4rem }
-h1, h2, td, pre { overflow-wrap: anywhere }
-section { border-top: 1px solid var(--line); padding: 1.2rem 0 }
-.verdict { font-weight: 600; font-size: .8rem; text-transform: uppercase; letter-spacing: .05em; color: var(--good) }
-.verdict.fault { color: var(--bad) }
-table { border-collapse: collapse } td, pre { font: 13px/1.6 ui-monospace, monospace }
-th { text-align: left; font-weight: 400; color: var(--faint); white-space: nowrap }
-th, td { padding: .1rem 1.4rem .1rem 0; vertical-align: baseline }
-pre { background: var(--panel); padding: .8rem; white-space: pre-wrap } p { color: var(--faint); margin: 0 }
-svg { width: 100% } text { fill: var(--faint); font-size: 11px; text-anchor: middle }
-text.op { fill: var(--ink); font-size: 13px; font-weight: 600 }
-rect { fill: var(--panel); stroke: var(--line) } .culprit rect { stroke: var(--bad); stroke-width: 2.5 }
-path, polyline { fill: none; stroke: var(--faint) } line { stroke: var(--line) }
-.peer { stroke: var(--bad); color: var(--bad) } .ours { stroke: var(--ours); color: var(--ours) }
-polyline { stroke-width: 1.6 } circle { fill: currentColor }
-"""
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def render_page(model: str, comparisons: Iterable[Comparison]) -> str:
+    style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-        f"<title>whynx compare {_text(model)}</title><style>{STYLE}</style>"
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        f"<title>whynx compare {_text(model)}</title><style>{style}</style>"
         f"<h1>whynx compare {_text(model)}</h1>{''.join(map(_section, comparisons))}</html>\n"
     )
 
@@ -135,7 +116,8 @@ def _plot(drift: Sequence[Drift]) -> str:
         points = [(x(point.depth), y(decade(error))) for point, error in zip(drift, errors)]
         parts.append(f'<polyline class="{kind}" points="{" ".join(f"{a},{b}" for a, b in points)}"/>')
         parts += (
-            f'<circle class="{kind}" cx="{a}" cy="{b}" r="1.8"><title>{_text(p.place)}: {error:.1e}</title></circle>'
+            f'<circle class="{kind}" cx="{a}" cy="{b}" r="1.8">'
+            f"<title>{_text(p.place)}: {error:.1e}</title></circle>"
             for (a, b), p, error in zip(points, drift, errors)
         )
     return f'<svg class="plot" viewBox="0 0 {WIDTH} {PLOT_HEIGHT}">{"".join(parts)}</svg>'

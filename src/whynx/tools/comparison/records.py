@@ -17,7 +17,8 @@ NODES_SHOWN = 6
 MESSAGE_LINES = 12
 
 Verdict = Literal[
-    "agrees", "rounding", "choice", "narrowing", "wrong node", "wrong group", "refusal", "crash", "hang", "no answer"
+    "agrees", "rounding", "choice", "narrowing", "wrong node", "wrong group",
+    "refusal", "crash", "hang", "no answer",
 ]  # fmt: skip
 
 

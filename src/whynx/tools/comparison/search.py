@@ -13,9 +13,10 @@ import onnx_ir as ir
 from whynx.peers import Failure
 from whynx.tools.comparison.case import Case, is_portable, outer_reads
 from whynx.tools.comparison.closeness import is_real, mismatch
-from whynx.tools.comparison.copies import nodes_within
+from whynx.tools.comparison.copies import nodes_within, place_of
 from whynx.tools.comparison.groups import Minimiser
 from whynx.tools.comparison.judge import Cause
+from whynx.tools.comparison.support import refused_kinds
 from whynx.tools.comparison.trials import Examiner, Trial, is_like
 
 PASS_LIMIT = 2000  # of one loop
@@ -36,7 +37,7 @@ class Search:
     """`progress` hears of each smaller case that shows the fault."""
 
     def __init__(self, examiner: Examiner, progress: Progress = lambda trial: None) -> None:
-        self.run, self.progress = examiner.run, progress
+        self.examiner, self.run, self.progress = examiner, examiner.run, progress
         self.survey: Trial | None = None  # the most that the peer showed of the main graph
         self.narrowing: Finding | None = None
         self.excuses: set[Cause] = set()
@@ -90,7 +91,7 @@ class Search:
                     return self._group(exposed, last=node)
             elif "narrowing" in causes and groups and self.narrowing is None:
                 alone = self._alone(exposed, node, lambda trial: trial.first("narrowing") is not None)
-                self.narrowing = alone and Finding(alone, case)
+                self.narrowing = Finding(alone, case) if alone else None
         return None
 
     def _in_quiet_bodies(self, exposed: Trial) -> Finding | None:
@@ -106,18 +107,39 @@ class Search:
                 return finding
         return None
 
-    def _inside(self, passes: Iterator[Case], failure: Failure | None = None) -> Finding | None:
-        """Only the `failure` in question counts: a peer may refuse a body that is lifted out for other reasons."""
+    def _inside(
+        self, passes: Iterator[Case], counts: Callable[[Trial], bool] | None = None
+    ) -> Finding | None:
+        """A failure of a pass is passed over unless it `counts`: lifting a body out may be its cause."""
         self._depth += 1
         try:
             for inner in passes:
                 trial = self.run(inner)
-                counts = trial.failure is None or (failure and is_like(trial.failure, failure, SIMILAR / 2))
-                if counts and (finding := self.find(trial)):
+                if (trial.failure is None or (counts and counts(trial))) and (finding := self.find(trial)):
                     return finding
             return None
         finally:
             self._depth -= 1
+
+    def _within(self, alone: Trial, surroundings: Case) -> Finding:
+        """The fault of a single node, or of something in its bodies."""
+        case, failure = alone.case, alone.failure
+        node = case.nodes[-1]
+        if not case.has_bodies(node):
+            return Finding(alone, surroundings)
+
+        def counts(trial: Trial) -> bool:
+            is_call = node.op_identifier() in case.model.functions
+            return failure is not None and (is_call or is_like(trial.failure, failure, SIMILAR / 2))
+
+        at_load = failure is not None and failure.stage == "load"
+        if finding := self._inside(case.passes(node, 1 if at_load else PASS_LIMIT), counts):
+            return finding
+        # A peer also loads the branches and the loops that a run never enters.
+        for kind, _ in refused_kinds(self.examiner, case.model) if at_load else ():
+            if kind.node is not node and (piece := kind.case(place_of(node).within)).stuck is None:
+                return Finding(self.run(piece), piece)
+        return Finding(alone, surroundings)
 
     def _alone(self, context: Trial, node: ir.Node, shows: Callable[[Trial], bool]) -> Trial | None:
         for loose in (False, True):
@@ -142,9 +164,7 @@ class Search:
             last = difference.value.producer()
         best = (Minimiser(trial.case, shows).minimise(last) if trial.case.nodes else None) or trial
         if len(best.case.nodes) == 1 and cause == "fault":
-            return self._inside(best.case.passes(best.case.nodes[0], PASS_LIMIT), failure) or Finding(
-                best, trial.case
-            )
+            return self._within(best, trial.case)
         return Finding(best, trial.case)
 
     def _with_decisions_shown(self, plain: Trial) -> Iterator[Trial]:
@@ -180,12 +200,11 @@ class Search:
             return self._group(plain)
         stopped, node = failing.failure, failing.case.nodes[-1]
         if alone := self._alone(failing, node, lambda trial: is_like(trial.failure, stopped, SIMILAR)):
-            passes = failing.case.passes(node, PASS_LIMIT if failure.stage == "run" else 1)
-            return self._inside(passes, stopped) or Finding(alone, case)
+            return self._within(alone, case)
         return (before and self._first_wrong(before, groups=True)) or self._group(failing, last=node)
 
     def _longest_prefix(self, case: Case, failing: Trial, *, until_wrong: bool) -> tuple[Trial | None, Trial]:
-        """Bisect for the longest run of nodes that the peer gets through, and the shortest that it does not."""
+        """Bisect for the longest start of a case that the peer gets through, and the next longer one."""
         nodes = [node for node in _reached(case) if node.op_type != "Constant"]
         # A node with bodies is as likely to be the cause as all the nodes in them.
         totals = [0, *itertools.accumulate(len(list(nodes_within(case.model, [node]))) for node in nodes)]

@@ -18,6 +18,7 @@ from whynx.shapes.elements import onnx_type
 from whynx.tools.comparison.case import Case, outer_reads, results_of
 from whynx.tools.comparison.copies import Copier, Place, assemble, nodes_within, place_of
 from whynx.tools.comparison.trials import Examiner
+from whynx.tools.inputs import gather_feeds
 
 
 @dataclass
@@ -31,6 +32,12 @@ class Kind:
     @property
     def operands(self) -> list[Info]:
         return [self.scope.info(value) for value in self.node.inputs if value is not None]
+
+    def case(self, within: tuple[str, ...]) -> Case:
+        """The node alone, with made-up feeds. `within` is what lies around the model that it is from."""
+        model = _side_by_side(self.scope.body.model, [self]).model
+        model.graph[0].meta["place"] = replace(self.places[0], within=(*within, *self.places[0].within))
+        return Case(model, gather_feeds(model).values)
 
 
 def refused_kinds(examiner: Examiner, model: ir.Model) -> Iterator[tuple[Kind, Failure]]:
@@ -98,7 +105,7 @@ class _Numbering(Copier):
         self.number = number
 
     def name(self, name: str | None) -> str | None:
-        return name and f"{name}_{self.number}"
+        return f"{name}__{self.number}" if name and self.number else name
 
 
 def _side_by_side(model: ir.Model, kinds: Sequence[Kind]) -> Case:

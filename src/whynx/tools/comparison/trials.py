@@ -49,8 +49,8 @@ def is_like(failure: Failure | None, other: Failure, likeness: float) -> bool:
     """Whether two failures are one, once names, numbers and paths are left out of their messages."""
     if failure is None or (failure.kind, failure.stage) != (other.kind, other.stage):
         return False
-    words = [re.findall(r"\w+", _VARIABLE.sub("", each.message))[:300] for each in (failure, other)]
-    return difflib.SequenceMatcher(None, *words, autojunk=False).ratio() >= likeness
+    first, second = [re.findall(r"\w+", _VARIABLE.sub("", each.message))[:300] for each in (failure, other)]
+    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio() >= likeness
 
 
 class Examiner:

@@ -1,0 +1,84 @@
+"""whynx reduce"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import click
+
+from whynx.cli.feeds import announce, feed_arguments
+from whynx.cli.output import json_option, print_diagnostics, print_json
+from whynx.cli.peers import chosen_peers, peer_options, print_comparison
+from whynx.diagnostics import escaped
+
+if TYPE_CHECKING:
+    from whynx.tools.reduction.reduce import Size
+
+INTERRUPTED = 130
+
+
+@click.command("reduce")
+@click.argument("model")
+@feed_arguments
+@peer_options
+@click.option("-o", "--output", "folder", required=True, metavar="DIR", help="The folder to write to.")
+@click.option("--private", is_flag=True, help="Replace weights, inputs and names, and list what must stay.")
+@json_option
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    names: tuple[str, ...],
+    program: str | None,
+    timeout: float | None,
+    folder: str,
+    private: bool,
+    as_json: bool,
+) -> None:
+    """Shrink a fault to a tiny model for a bug report.
+
+    It keeps the fault of one peer or, with none, whynx's own diagnostic. Ctrl-C writes the best so far.
+    """
+    from whynx.formats import load_model
+    from whynx.peers import TIME_LIMIT, Peer
+    from whynx.tools.inputs import gather_feeds
+    from whynx.tools.reduction import reduce
+
+    specs = chosen_peers(names, program)
+    if len(specs) > 1:
+        raise click.UsageError("a reduction follows one fault, so it takes one peer")
+    shown: list[Size] = []
+
+    def progress(size: Size) -> None:
+        if size not in shown[-1:]:
+            shown.append(size)
+            click.echo(f"the fault shows in {_in_words(size)}", err=True)
+
+    with Peer(specs[0], timeout or TIME_LIMIT) if specs else nullcontext() as peer:
+        loaded = load_model(model)
+        announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
+        result = reduce(
+            loaded, feeds.values, folder, peer, private=private, sources=inputs, progress=progress
+        )
+    if as_json:
+        print_json(result)
+    else:
+        if result.comparison is not None:
+            print_comparison(result.comparison)
+        if result.diagnostic is not None:
+            print_diagnostics([result.diagnostic], err=False)
+        trials = f", in {result.runs} runs of the peer" if peer else ""
+        click.echo(f"\n{'interrupted: ' if result.interrupted else ''}", nl=False)
+        click.echo(f"from {_in_words(result.before)} to {_in_words(result.after)}{trials}")
+        click.echo(escaped(f"wrote {', '.join(path.name for path in result.files)} to {folder}"))
+        for text in result.kept:
+            click.echo(escaped(f"not replaced: {text}"))
+    if result.interrupted:
+        raise click.exceptions.Exit(INTERRUPTED)
+
+
+def _in_words(size: Size) -> str:
+    counts = {"node": size.nodes, "number": size.elements}
+    return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
