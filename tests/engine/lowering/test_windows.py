@@ -145,7 +145,8 @@ def test_resize_by_scales_and_by_sizes(mode, rounding, transform, axes):
 )
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 3, 1, 2]])
 def test_blocks_move_in_one_copy_from_either_layout(op_type, order):
-    text = f"g (float[n, 12, 8, 4] x) => (y) {{ t = Transpose <perm = {order}> (x) y = {op_type} blocksize = 2> (t) }}"
+    body = f"t = Transpose <perm = {order}> (x) y = {op_type} blocksize = 2> (t)"
+    text = f"g (float[n, 12, 8, 4] x) => (y) {{ {body} }}"
     assert set(check(parse(text), {"x": normal(2, 12, 8, 4)})) == {"copy"}
 
 

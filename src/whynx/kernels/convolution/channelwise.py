@@ -12,9 +12,9 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Registers, Value, kernel, loop
 from whynx.kernels.convolution.products import Piece, store_finished
 from whynx.kernels.convolution.windows import (
+    Blocks,
     Image,
     Result,
-    even_share,
     locate_rows,
     locate_taps,
     most_windows,
@@ -55,7 +55,8 @@ def fold_windows(
     """result[window, c] = epilogue(fold of each tap's pixel[c]). Only "weighted" reads `weights[tap, c]`.
 
     A `group` that divides a vector's lanes also mixes that many neighbouring channels, by
-    `weights[tap, member, c]`. Windows are taken in patches of four. The result shares no memory with an operand.
+    `weights[tap, member, c]`. Windows are taken in patches of four.
+    The result shares no memory with an operand.
     """
     cg.return_if(image.windows == 0)
     lanes, walked, step = cg.lanes(), image, _PATCH
@@ -69,20 +70,21 @@ def fold_windows(
         walked, step = image._replace(axes=(outer[0], outer[1], outer[2], patches)), 1
     lines = image.taps // (line.taps if line else 1)
     cycles = image.windows * (image.taps * group + 2) * cg.ceil_div(channels, lanes)
-    share = cg.smaller(
-        cg.ceil_div(walked.windows, 4 * cg.useful_threads(cycles) - 3), _MOST_WINDOWS * step // _PATCH
+    threads, most = (
+        cg.useful_threads(cycles),
+        cg.smaller(_MOST_WINDOWS * step // _PATCH, most_windows(walked.taps)),
     )
-    size = even_share(walked.windows, cg.smaller(share, most_windows(walked.taps) - step), step)
-    for task in cg.parallel(cg.ceil_div(walked.windows, size), cycles=cycles):
-        count = cg.smaller(walked.windows - task * size, size)
-        sources = locate_taps(walked, task * size, count)
-        places = locate_rows(result, image, task * size, count, (1, 1, 1, _PATCH // step))
+    blocks = Blocks(walked.windows, most=most, wanted=2 * threads - 1, threads=threads, multiple=step)
+    for task in cg.parallel(blocks.count, cycles=cycles):
+        first, count = blocks[task]
+        sources = locate_taps(walked, first, count)
+        places = locate_rows(result, image, first, count, (1, 1, 1, _PATCH // step))
         for at in loop(0, count, step):
             rows = [places.at(i, at) if line else places.at(0, at + i) for i in range(_PATCH)]
             rows = [cg.larger(row, rows[0]) for row in rows]
             whole = channels & -(_VECTORS * lanes)
-            for first, stop, vectors in ((0, whole, _VECTORS), (whole, channels, 1)):
-                for channel in loop(first, stop, vectors * lanes):
+            for low, high, vectors in ((0, whole, _VECTORS), (whole, channels, 1)):
+                for channel in loop(low, high, vectors * lanes):
                     left = None if vectors == _VECTORS else channels - channel
                     start = cg.splat(float("nan") if fold == "max" else 0.0)
                     totals = cg.Registers(_PATCH, vectors, lambda i, j: start)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
 from whynx.kernels.convolution.filters import Filters
@@ -18,10 +16,10 @@ from whynx.kernels.convolution.products import (
     store_finished,
 )
 from whynx.kernels.convolution.windows import (
+    Blocks,
     Image,
     Result,
     Table,
-    even_share,
     locate_rows,
     locate_taps,
     most_windows,
@@ -37,27 +35,18 @@ _TASKS_PER_THREAD = 4
 _LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
 
 
-class _Split(NamedTuple):
-    """Tasks are blocks of `windows` by `panels`, numbered so that neighbours share their pixels."""
-
-    windows: Value
-    panels: Value
-
-
-def _split(image: Image, filters: Filters, tile: Tile, threads: Value) -> _Split:
-    all_panels = cg.ceil_div(filters.outputs, tile.width)
+def _split(image: Image, filters: Filters, tile: Tile, threads: Value) -> tuple[Blocks, Blocks]:
+    """Tasks are blocks of windows by strips of panels. More threads first cut the windows finer."""
+    panels = cg.ceil_div(filters.outputs, tile.width)
+    widest = cg.larger(_WEIGHT_FLOATS // (image.taps * filters.inputs * tile.width), 1)
     cached = cg.larger(_PIXEL_FLOATS // (filters.inputs * filters.groups), _FEWEST_WINDOWS)
-    most = cg.smaller(cg.smaller(cached, _MOST_WINDOWS), most_windows(image.taps) - tile.rows)
-    windows = even_share(image.windows, most, tile.rows)
-    panels = even_share(
-        all_panels, cg.larger(_WEIGHT_FLOATS // (image.taps * filters.inputs * tile.width), 1)
-    )
-    # With many threads, cut the windows finer first: each task then still writes whole rows.
-    wanted = cg.ceil_div(cg.select(threads > 1, threads * _TASKS_PER_THREAD, 1), filters.groups)
-    finer = cg.ceil_div(image.windows, cg.ceil_div(wanted, cg.ceil_div(all_panels, panels)))
-    windows = even_share(image.windows, cg.smaller(windows, cg.larger(finer, _FEWEST_WINDOWS)), tile.rows)
-    finer = cg.ceil_div(all_panels, cg.ceil_div(wanted, cg.ceil_div(image.windows, windows)))
-    return _Split(windows, cg.smaller(panels, finer))
+    most = cg.smaller(cg.smaller(cached, _MOST_WINDOWS), most_windows(image.taps))
+    tasks = cg.ceil_div(cg.select(threads > 1, threads * _TASKS_PER_THREAD, 1), filters.groups)
+    wanted = cg.larger(cg.ceil_div(tasks, cg.ceil_div(panels, widest)), threads)
+    wanted = cg.smaller(wanted, cg.ceil_div(image.windows, _FEWEST_WINDOWS // 2))
+    blocks = Blocks(image.windows, most=most, wanted=wanted, threads=threads, multiple=tile.rows)
+    sharing = cg.ceil_div(threads, blocks.count * filters.groups)
+    return blocks, Blocks(panels, most=widest, wanted=cg.ceil_div(tasks, blocks.count), threads=sharing)
 
 
 @kernel
@@ -80,23 +69,17 @@ def convolve(
     cycles = (
         cg.larger(image.windows, 4) * filters.groups * all_panels * (panel_floats + 128) // (2 * cg.lanes())
     )
-    split = _split(image, filters, tile, cg.useful_threads(cycles))
-    across = cg.ceil_div(all_panels, split.panels)
-    for task in cg.parallel(
-        cg.ceil_div(image.windows, split.windows) * filters.groups * across, cycles=cycles
-    ):
-        block, strip = cg.divide_toward_zero(task, filters.groups * across)
-        group, part = cg.divide_toward_zero(strip, across)
-        first, first_panel = block * split.windows, part * split.panels
-        count = cg.smaller(image.windows - first, split.windows)
-        panels = cg.smaller(all_panels - first_panel, split.panels)
+    blocks, strips = _split(image, filters, tile, cg.useful_threads(cycles))
+    across = filters.groups * strips.count
+    for task in cg.parallel(blocks.count * across, cycles=cycles):
+        block, strip = cg.divide_toward_zero(task, across)
+        group, part = cg.divide_toward_zero(strip, strips.count)
+        (first, count), (first_panel, panels) = blocks[block], strips[part]
         sources = locate_taps(image, first, count, group * filters.inputs)
         rows = locate_rows(result, image, first, count)
 
         weights = filters.data + (group * all_panels + first_panel) * panel_floats
-        upcoming = cg.select_pointer(
-            strip + 1 < filters.groups * across, weights + panels * panel_floats, filters.data
-        )
+        upcoming = cg.select_pointer(strip + 1 < across, weights + panels * panel_floats, filters.data)
         ahead, pace = (
             cg.Variable(upcoming.address),
             cg.ceil_div(UNROLL * width * 4, cg.ceil_div(count, tile.rows)),

@@ -72,7 +72,7 @@ class Piece(NamedTuple):
 
 
 def panel_vectors(columns: Value, tile: Tile) -> Iterator[tuple[Sequence[Index], Value | None]]:
-    """Walk a panel's row as far as `columns`. Gives vectors' offsets, and the `count` for loads and stores."""
+    """Walk a panel's row as far as `columns`. Gives vectors' offsets, and the `count` of their lanes."""
     with cg.when(columns >= tile.width):
         yield range(0, tile.width, cg.lanes()), None
     with cg.otherwise():

@@ -102,9 +102,25 @@ def locate_rows(result: Result, image: Image, first: Value, count: Value, patch:
     return table
 
 
-def even_share(total: Value, most: Index, multiple: int = 1) -> Value:
-    """The size of the pieces, when `total` is cut into as few as keep each to about `most`."""
-    return cg.larger(cg.ceil_div(total, cg.ceil_div(total, most) * multiple), 1) * multiple
+class Blocks:
+    """Windows cut into even blocks of at most `most`, each starting at a multiple.
+
+    Where there are enough, each thread gets as many. It then has the same part of the image in every
+    layer, and finds its input in its own cache.
+    """
+
+    def __init__(
+        self, total: Value, *, most: Index, wanted: Index, threads: Value, multiple: int = 1
+    ) -> None:
+        self._total, self._multiple, self._units = total, multiple, cg.ceil_div(total, multiple)
+        count = cg.larger(cg.ceil_div(self._units, most // multiple), wanted)
+        count = cg.select(count > threads, cg.ceil_div(count, threads) * threads, count)
+        self.count = cg.smaller(count, self._units)
+
+    def __getitem__(self, number: Value) -> tuple[Value, Value]:
+        """A block's first window, and how many it has."""
+        first, stop = (self._units * each // self.count * self._multiple for each in (number, number + 1))
+        return first, cg.smaller(stop, self._total) - first
 
 
 def _inside(position: Value, axis: Axis) -> Value:
