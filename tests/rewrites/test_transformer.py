@@ -218,7 +218,8 @@ def encoder(ending, **constants):
         n = LayerNormalization(x, gain)
         qm = MatMul(n, wq) qp = Add(bias, qm) kp = MatMul(n, wk)
         vw = Cast<to=1>(wv) vt = Transpose(vw) vm = MatMul(n, vt) vp = Add(vm, gain)
-        {"".join(map(heads.format, "qkv"))} {PRODUCT} z = Add(s, mask) p = Softmax<axis=-1>(z) o = MatMul(p, v)
+        {"".join(map(heads.format, "qkv"))} {PRODUCT} z = Add(s, mask)
+        p = Softmax<axis=-1>(z) o = MatMul(p, v)
         ot = Transpose<perm=[0,2,1,3]>(o) m = Reshape(ot, merge) f = MatMul(m, wo) r = Add(f, x)
         u = LayerNormalization(r, gain) w = MatMul(u, wo) a = Relu(w) h = Add(a, r) {ending}
     """

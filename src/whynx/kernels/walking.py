@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple, TypeAlias
 
 from whynx import codegen as cg
-from whynx.codegen import Index, Int, Length, Value
+from whynx.codegen import Index, Int, Length, Pointer, Value
 
 PerAxis: TypeAlias = Annotated[tuple[Int, ...], Length(lambda rank: rank)]
 
@@ -94,7 +94,7 @@ def interleaved(length: Index, lanes: int, cycles: int) -> Iterator[Place]:
         yield Place(start, lanes, length - start)
 
 
-def load_strided(source: cg.Pointer, stride: Value, lanes: int, count: Index | None = None) -> Value:
+def load_strided(source: Pointer, stride: Value, lanes: int, count: Index | None = None) -> Value:
     """Elements a stride apart. Lanes from `count` on are zero."""
     if count is None:
         return cg.join([source[lane * stride] for lane in range(lanes)])

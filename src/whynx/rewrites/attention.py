@@ -165,8 +165,8 @@ def _with_four_axes(graph: TypedGraph, value: ir.Value) -> ir.Value:
 def _ungrouped(graph: TypedGraph, value: ir.Value) -> ir.Value:
     """The heads before each was repeated for a run of query heads."""
     reshape = graph.producer(value, "Reshape", shared=True)
-    repeat = graph.producer(reshape and operand(reshape), "Expand", shared=True)
-    spread = graph.producer(repeat and operand(repeat), "Unsqueeze", "Reshape", shared=True)
+    repeat = graph.producer(operand(reshape) if reshape else None, "Expand", shared=True)
+    spread = graph.producer(operand(repeat) if repeat else None, "Unsqueeze", "Reshape", shared=True)
     if repeat is None or spread is None or graph.info(operand(spread)).ndim != 4:
         return value
     batch, heads, *matrix = graph.shape(operand(spread))

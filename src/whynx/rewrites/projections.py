@@ -41,9 +41,9 @@ def merge_projections(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     parts = graph.add_node("Split", (merged, widths), len(siblings), axis=-1).outputs
     for each, part in zip(siblings, parts):
         each.last.outputs[0].replace_all_uses_with(part)
-    for part in reversed(dict.fromkeys(nodes)):
-        if part is not node:
-            graph.remove(part)
+    for unused in reversed(dict.fromkeys(nodes)):
+        if unused is not node:
+            graph.remove(unused)
     return parts[0]
 
 

@@ -19,7 +19,7 @@ from whynx.rewrites.fold import derivation_of
 from whynx.shapes import FLOAT32, Array, Dim, product
 
 
-@lowers("MatMul")
+@lowers("MatMul", "ai.whynx.Projections")
 def matrix_product(site: Site) -> Tensor:
     site.require_type(FLOAT32)
     if site.graph.weight(site.value(1)) is not None and site.operands[1].ndim == 2:
@@ -37,7 +37,6 @@ def rows_of(site: Site, index: int) -> tuple[Tensor, Dim]:
     return matrix, matrix.strides[0]
 
 
-@lowers("ai.whynx.Projections")
 def _by_weights(site: Site) -> Tensor:
     depth, columns = site.operands[1].shape[0], site.results[0].shape[-1]
     packed = packed_matrix(site, *map(site.value, range(1, len(site.operands))))
@@ -56,7 +55,7 @@ def stored_matrix(site: Site, value: ir.Value) -> tuple[Weight, bool]:
     while (derivation := derivation_of(value)) is not None:
         op_type, source = derivation.operator.signature.op_type, site.graph.info(derivation.operand)
         if op_type == "Transpose":
-            is_transposed ^= derivation.operator.order(source) == (1, 0)
+            is_transposed ^= derivation.operator.order(source)[0] == 1
         elif (
             op_type != "Cast"
             or source.dtype.name not in ("float16", "bfloat16")

@@ -1,0 +1,39 @@
+"""Matrix products reach the right kernel, with their weights the right way round."""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import one_node, parse
+from tests.support.plans import check_plan
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape, dtype=np.float32):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+@pytest.mark.parametrize("columns", [3, 40, 300])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("trans_a", "trans_b"), [(0, 0), (0, 1), (1, 1)])
+def test_gemm_by_weights(trans_a, trans_b, dtype, columns):
+    a, b = normal(5, 40, dtype=dtype), normal(40, columns, dtype=dtype)
+    operands = a.T if trans_a else a, b.T if trans_b else b, normal(columns, dtype=dtype)
+    model, feeds = one_node("Gemm", *operands, constant=(1, 2), transA=trans_a, transB=trans_b, alpha=0.5)
+    tolerance = 20 * np.finfo(dtype).eps if dtype == np.float32 else 2e-3
+    assert "matmul" in check_plan(model, feeds, rtol=tolerance, atol=4 * tolerance)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((7,), (7,)), ((2, 3, 7), (7,)), ((7,), (2, 7, 3)), ((2, 1, 3, 7), (4, 7, 19)), ((3, 0), (0, 2))],
+)
+@pytest.mark.parametrize("constant", [(), (0,), (1,)])
+def test_matmul_of_any_ranks(left, right, constant):
+    check_plan(*one_node("MatMul", normal(*left), normal(*right), constant=constant))
+
+
+def test_bias_activation_and_residual_run_in_the_epilogue():
+    text = "g (float[B,S,40] x) => (float y) { m = MatMul(x, w) a = Add(m, b) r = Gelu(a) y = Add(x, r) }"
+    model = parse(text, w=normal(40, 40) / 6, b=normal(40))
+    assert check_plan(model, *({"x": normal(*shape, 40)} for shape in [(2, 9), (1, 1), (0, 3)])) == ["matmul"]
