@@ -44,6 +44,7 @@ CASES = [
         {"hidden_size": 1, "clip": 1.0},
         [np.tanh(1) / 2],
     ),
+    ("RNN", [ramp(1) / 2, ramp(1), ramp(1)], {"hidden_size": 1, "activations": ["ThresholdedRelu"]}, [0]),
     ("TreeEnsembleRegressor", [floats([np.nan])], stump("BRANCH_NEQ"), [20]),
     (
         "TreeEnsembleRegressor",

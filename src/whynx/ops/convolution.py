@@ -31,6 +31,7 @@ SPARSE_LANDINGS = Difference(
     "makes each size the input's times the stride",
     "gives a smaller result",
 )
+Difference("Conv", "with dilations and SAME padding", "has a result", "refuses the node", shows_at_load=False)
 
 
 def convolve(x: Array, w: Array, windows: Sequence[Window], group: int) -> Array:

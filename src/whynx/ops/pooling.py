@@ -51,6 +51,13 @@ NO_WINDOW = Difference(
     "gives an empty result",
     "pools what there is",
 )
+Difference(
+    "MaxPool",
+    "over a window of -inf alone",
+    "gives -inf",
+    "gives the least finite float",
+    shows_at_load=False,
+)
 
 
 def _lowest(x: Array) -> float:

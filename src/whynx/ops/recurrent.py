@@ -27,6 +27,16 @@ CLIPPED_CELL = Difference(
     "clips the input of every activation",
     "does not clip the cell state on its way to the output",
 )
+Difference(
+    "A recurrent operator",
+    "with layout 1",
+    "takes the batch as the first axis",
+    "refuses the node",
+    shows_at_load=False,
+)
+DEFAULT_THRESHOLD = Difference(
+    "A recurrent operator", "with ThresholdedRelu and no alpha", "takes 1 as the threshold", "takes 0"
+)
 
 
 class Cell(NamedTuple):
@@ -65,6 +75,10 @@ class Recurrent(Operator):
             raise BadAttribute("activations", names, f"a list of {needed}")
         found = activations_named("activations", names, self.activation_alpha, self.activation_beta)
         self.functions: list[list[Activation]] = [found[:each], found[each:]][: len(self.backwards)]
+
+    def difference(self, *_: Any) -> Difference | None:
+        is_named = any(name.lower() == "thresholdedrelu" for name in self.activations)
+        return DEFAULT_THRESHOLD if is_named and not self.activation_alpha else None
 
     def require_weights(self, w: Shaped, r: Shaped, directions: Size, rows: Size, *columns: Size) -> None:
         require_shape(w, directions, rows, columns[0])
@@ -198,7 +212,7 @@ class LSTM(Recurrent):
     default_activations = ("Sigmoid", "Tanh", "Tanh")
 
     def difference(self, *_: Any) -> Difference | None:
-        return None if self.clip is None else CLIPPED_CELL
+        return super().difference() if self.clip is None else CLIPPED_CELL
 
     def step(self, projected: Array, states: States, cell: Cell) -> States:
         (hidden, memory), (f, g, h), peepholes = states, cell.functions, cell.peepholes

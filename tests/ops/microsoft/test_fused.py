@@ -3,7 +3,9 @@ import pytest
 
 from tests.support.operators import fault_of, normal, pick, run_node, seeds
 from tests.support.oracles import check_node
-from whynx.diagnostics.faults import OutOfRange, SizeMismatch
+from whynx.diagnostics.faults import BadValue, OutOfRange, SizeMismatch
+from whynx.ops.registry import definition_of
+from whynx.ops.signatures import signature_of
 
 MS = {"domain": "com.microsoft", "opset": 1}
 
@@ -105,3 +107,22 @@ def test_operators_that_onnxruntime_has_only_for_gpus_match_their_standard_forms
     check_node("GroupNorm", x, scale, shift, groups=2, **MS, oracle=lambda *_: [first.transpose(0, 2, 3, 1)])
     value, gate = np.split(x[0] + shift, 2, -1)
     check_node("BiasSplitGelu", x[0], shift, **MS, oracle=lambda *_: run_node("GeGLU", gate, value, opset=29))
+
+
+def test_matrix_operators(rng):
+    x = normal(rng, 2, 3, 3)
+    check_node("Trilu", x, **MS)
+    check_node("Inverse", x, **MS)
+    x[1] = 1
+    assert fault_of(BadValue, "Inverse", x, **MS).where[:, 0, 0].tolist() == [False, True]
+
+
+def test_every_attribute_that_onnxruntime_knows_is_read():
+    from onnxruntime.capi._pybind_state import get_all_operator_schema
+
+    unread = {}
+    for schema in get_all_operator_schema():
+        if schema.domain == "com.microsoft" and (definition := definition_of(schema.domain, schema.name, 1)):
+            known = signature_of(schema.domain, schema.name, 1).attribute_names(definition)
+            unread |= dict.fromkeys(set(schema.attributes) - known, schema.name)
+    assert not unread

@@ -96,6 +96,7 @@ class ProjectedAttention(Masked):
     do_rotary: int = 0
     past_present_share_buffer: int = 0
     qkv_hidden_sizes: tuple[int, ...] | None
+    rotary_embedding_dim: int | None  # for do_rotary
     origin = SameItem(0)
 
     def prepare(self) -> None:

@@ -108,6 +108,7 @@ class GroupQueryAttention(Operator):
     do_rotary: int = 0
     k_norm_epsilon: float | None
     k_quant_type: str = "NONE"
+    kv_cache_bit_width: int | None  # of a quantised cache
     kv_num_heads: int = 0
     local_window_size: int = -1
     num_heads: int = 0
