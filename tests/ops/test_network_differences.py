@@ -69,4 +69,3 @@ def test_difference(op_type, operands, attributes, expected):
 def test_product_that_some_processors_saturate():
     a, b = np.full((1, 4), 255, np.uint8), np.full((4, 1), 127, np.int8)
     assert run_node("MatMulInteger", a, b)[0].item() == 4 * 255 * 127
-    assert difference_met("MatMulInteger", a, b) and not difference_met("MatMulInteger", a, a.T)

@@ -22,20 +22,17 @@ from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, require_broadcast_to, require_rank, require_single
 from whynx.ops.windows import Window
-from whynx.shapes import FLOAT32, FLOAT64, Array, DType, Shape, Shaped, is_integer
+from whynx.shapes import FLOAT32, FLOAT64, Array, Shape, Shaped, is_integer
 
 EXACT_IN_FLOAT32 = 1 << 24
 
-SATURATED_PAIRS = Difference(
+Difference(
     "A quantised product",
-    "of uint8 by int8",
+    "of uint8 by int8 codes that use all 8 bits",
     "sums exactly",
     "saturates each pair of products at 16 bits on x86 processors without VNNI",
+    shows_at_load=False,
 )
-
-
-def saturation(left: DType, right: DType) -> Difference | None:
-    return SATURATED_PAIRS if left == np.uint8 and right == np.int8 else None
 
 
 def _reach(codes: Array, zero_point: Array | None) -> int:
@@ -121,9 +118,6 @@ class MatMulInteger(Operator):
     def run(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
         return integer_matmul(a, b, a_zero, b_zero)
 
-    def difference(self, a: Shaped, b: Shaped, *_: Any) -> Difference | None:
-        return saturation(a.dtype, b.dtype)
-
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         return list(row_and_column(position, *operands[:2]))
 
@@ -146,9 +140,6 @@ class QLinearMatMul(Operator):
         factor = (rows[..., 0] if b.ndim == 1 and rows.ndim else rows) * by_column(widened(b_scale))
         sums = integer_matmul(a, b, a_zero, b_zero).astype(np.float32)
         return encode(sums * (factor / widened(scale).reshape(())), zero.reshape(()), zero.dtype)
-
-    def difference(self, *operands: Any) -> Difference | None:
-        return saturation(operands[0].dtype, operands[3].dtype)
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         row, column = row_and_column(position, operands[0], operands[3])
@@ -205,9 +196,6 @@ class QLinearConv(IntegerConvolution):
             sums += per_channel(bias, x.ndim)
         factor = per_channel(x_scale.reshape(()) * w_scale / scale.reshape(()), x.ndim)
         return encode(sums.astype(np.float32) * factor, zero.reshape(()), zero.dtype)
-
-    def difference(self, *operands: Any) -> Difference | None:
-        return saturation(operands[0].dtype, operands[3].dtype) or super().difference(*operands)
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         image, filters, bias = self.receptive_field(position, operands[0], operands[3])

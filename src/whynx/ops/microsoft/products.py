@@ -9,7 +9,6 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, Count, Size
 from whynx.ops.base import Operator
-from whynx.ops.differences import Difference
 from whynx.ops.integer_products import (
     by_column,
     by_row,
@@ -17,7 +16,6 @@ from whynx.ops.integer_products import (
     require_parameters,
     require_scalars,
     row_and_column,
-    saturation,
 )
 from whynx.ops.matrices import product_shape
 from whynx.ops.numerics import widened
@@ -53,9 +51,6 @@ def _biased_shape(a: Shaped, b: Shaped, b_scale: Shaped, b_zero: Shaped | None, 
 
 class RowByColumn(Operator):
     origin = regional
-
-    def difference(self, a: Shaped, b: Shaped, *_: Any) -> Difference | None:
-        return saturation(UINT8 if a.dtype == FLOAT32 else a.dtype, b.dtype)
 
     def regions(self, position: Position, *operands: Any) -> list[Region]:
         return list(row_and_column(position, *operands[:2]))
@@ -120,9 +115,6 @@ class QGemm(Operator):
             if addend is not None:
                 require_broadcast_to(addend, Axis(left, 0), Axis(right, 1))
             return product_shape(left, right)
-
-    def difference(self, *operands: Any) -> Difference | None:
-        return saturation(operands[0].dtype, operands[3].dtype)
 
     def types(self, *operands: Any) -> Sequence[DType]:
         return [FLOAT32 if len(operands) < 9 or operands[8] is None else operands[8].dtype]
