@@ -1,0 +1,130 @@
+"""Rotary positions and GroupQueryAttention run as machine code, with the interpreter's answers and faults."""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import interpret, one_node, parse
+from tests.support.kernels import every_tiling  # noqa: F401
+from tests.support.plans import check_plan, engine_for
+from whynx.diagnostics.faults import Fault
+from whynx.interpreter import Run
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+rng = np.random.default_rng(0)
+MICROSOFT = {"domain": "com.microsoft", "opset": 1}
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def assert_both_fault(model, feeds):
+    with pytest.raises(Fault):
+        interpret(model, feeds)
+    with pytest.raises(Fault):
+        engine_for(model).run(feeds, None, Run())
+
+
+SLICES = "low = Slice(x, zero, half, last) high = Slice(x, half, end, last)"
+SPELLINGS = {
+    "sliced": (f"{SLICES} n = Neg(high) r = Concat<axis=-1>(n, low)", True),
+    "split": ("low, high = Split<axis=3, num_outputs=2>(x) n = Neg(high) r = Concat<axis=3>(n, low)", True),
+    "the other way round": (f"{SLICES} n = Neg(low) r = Concat<axis=-1>(n, high)", False),
+    "no negation": (f"{SLICES} r = Concat<axis=-1>(high, low)", False),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spelled_out_rotation(name):
+    body, is_rotation = SPELLINGS[name]
+    model = parse(
+        f"""g (float[B,S,3,22] heads, float[B,1,S,22] cos, float[S,22] sin) => (float y) {{
+            x = Transpose<perm=[0,2,1,3]>(heads) {body} a = Mul(cos, x) b = Mul(r, sin) y = Add(b, a)
+        }}""",
+        **{
+            name: np.int64([number])
+            for name, number in {"zero": 0, "half": 11, "end": 2**62, "last": -1}.items()
+        },
+    )
+    runs = (
+        {"heads": normal(b, s, 3, 22), "cos": normal(b, 1, s, 22), "sin": normal(s, 22)}
+        for b, s in ((2, 5), (1, 1))
+    )
+    assert ("rotate" in check_plan(model, *runs, rtol=0, atol=0)) == is_rotation
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding(interleaved):
+    settings = {"interleaved": interleaved, "num_heads": 3, "rotary_embedding_dim": 38}
+    tables, positions = (normal(9, 19), normal(9, 19)), rng.integers(9, size=(2, 5))
+    for model, feeds in [
+        one_node("RotaryEmbedding", normal(2, 5, 120), *tables, positions, opset=23, **settings),
+        one_node(
+            "RotaryEmbedding", normal(2, 3, 5, 38), normal(2, 5, 19), normal(2, 5, 19), opset=23, **settings
+        ),
+        one_node("RotaryEmbedding", normal(2, 3, 5, 40), positions, *tables, **settings, **MICROSOFT),
+        one_node(
+            "RotaryEmbedding", normal(2, 5, 76), np.int64([4]), *tables, interleaved=interleaved, **MICROSOFT
+        ),
+    ]:
+        assert "rotate" in check_plan(model, feeds, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("positions", [[5], [-1], [[0, 1, 2, 3, 9]], [[0, -1, 2, 3, 4]]])
+def test_a_position_outside_the_table_is_a_fault(positions):
+    operands = normal(1, 5, 16), np.int64(positions), normal(9, 4), normal(9, 4)
+    assert_both_fault(*one_node("RotaryEmbedding", *operands, **MICROSOFT))
+
+
+def attention(
+    tokens, cached, last, *, packed=False, bias=False, positions=False, dtype=np.float32, **settings
+):
+    batch, keys = len(last), max(max(last) + 1, tokens)
+    widths = [8 * 12] if packed else [4 * 12, 2 * 12, 2 * 12]
+    operands = [
+        *[*(normal(batch, tokens, width) for width in widths), None, None][:3],
+        *(None if cached is None else normal(batch, 2, cached, 12) for _ in range(2)),
+        np.int32(last),
+        np.int32(keys),
+        *(normal(40, 4) if settings.get("do_rotary") else None for _ in range(2)),
+        rng.integers(40, size=(batch, tokens)) if positions else None,
+        normal(batch, 1, tokens, keys + 2) if bias else None,
+    ]
+    operands = [x.astype(dtype) if x is not None and x.dtype == np.float32 else x for x in operands]
+    return one_node(
+        "GroupQueryAttention", *operands, outputs=3, num_heads=4, kv_num_heads=2, **settings, **MICROSOFT
+    )
+
+
+ATTENTIONS = {
+    "prompt": attention(19, None, [18], do_rotary=1, packed=True),
+    "padded prompt": attention(19, 0, [18, 6], do_rotary=1, rotary_interleaved=1),
+    "one token": attention(1, 0, [0]),
+    "decoding": attention(1, 21, [21, 4], do_rotary=1, positions=True, scale=0.2),
+    "room to spare": attention(1, 30, [9, 11], packed=True),
+    "continued": attention(5, 21, [25, 9], do_rotary=1, bias=True),
+    "window": attention(19, None, [18, 3], local_window_size=4),
+    "window in decoding": attention(1, 21, [21, 2], local_window_size=4),
+    "not causal": attention(5, 7, [11, 6], causal=0),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_group_query_attention(name):
+    model, feeds = ATTENTIONS[name]
+    poisoned = {**feeds, "x0": feeds["x0"].copy()}
+    poisoned["x0"][-1, -1, -1] = np.nan
+    assert "attention" in check_plan(model, feeds, poisoned, rtol=2e-5, atol=2e-5)
+
+
+def test_group_query_attention_in_float16():
+    assert "attention" in check_plan(
+        *attention(1, 9, [9], do_rotary=1, dtype=np.float16), rtol=5e-3, atol=5e-3
+    )
+
+
+@pytest.mark.parametrize("last", [[-1, 9], [0, 9], [9, 10], [9, 2**31 - 1]])
+def test_a_length_outside_the_cache_is_a_fault(last):
+    model, feeds = attention(2, 8, [9, 9])
+    assert_both_fault(model, {**feeds, "x5": np.int32(last)})

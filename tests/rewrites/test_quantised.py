@@ -1,0 +1,161 @@
+"""Quantised operators run as machine code, and give the interpreter's answers."""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import interpret, one_node, parse
+from tests.support.plans import check_plan
+from whynx.engine import Engine
+from whynx.formats import load_model
+from whynx.interpreter import Interpreter, Run
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+rng = np.random.default_rng(0)
+MICROSOFT = {"domain": "com.microsoft", "opset": 1}
+EXACTLY = {"rtol": 0, "atol": 0}
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def scales(*shape):
+    return rng.uniform(0.01, 0.03, shape).astype(np.float32)
+
+
+def codes(dtype, *shape):
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"), [(np.uint8, (), 1), (np.int8, (5,), 1), (np.int16, (37,), -1)]
+)
+def test_linear_quantisation(dtype, shape, axis):
+    x, scale, zero = normal(2, 5, 37), scales(*shape), codes(dtype, *shape)
+    x.flat[:6] = np.nan, np.inf, -np.inf, 1e20, 0.5 * scale.flat[0], 1.5 * scale.flat[0]
+    assert check_plan(*one_node("QuantizeLinear", x, scale, zero, axis=axis, constant=[1]), **EXACTLY)
+    model, feeds = one_node(
+        "DequantizeLinear", codes(dtype, 2, 5, 37), scale, zero, axis=axis, constant=[1, 2]
+    )
+    assert check_plan(model, feeds, **EXACTLY) == ["elementwise"]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "a_shape", "a_zero", "b_zero"),
+    [
+        (np.uint8, np.int8, (2, 7, 36), (), None),
+        (np.uint8, np.uint8, (7, 35), (7,), (21,)),
+        (np.int8, np.int8, (2, 7, 35), (2, 7, 1), ()),
+        (np.int8, np.uint8, (35,), None, (1,)),
+    ],
+)
+def test_integer_products(left, right, a_shape, a_zero, b_zero):
+    zeros = [
+        None if shape is None else codes(dtype, *shape) for dtype, shape in ((left, a_zero), (right, b_zero))
+    ]
+    a, b = codes(left, *a_shape), codes(right, a_shape[-1], 21)
+    model, feeds = one_node("MatMulInteger", a, b, *zeros, constant=[1] if b_zero is None else [1, 3])
+    assert check_plan(model, feeds, **EXACTLY)[-1] == "integer_matmul"
+
+
+def packaged_products():
+    a, b, bias = codes(np.uint8, 7, 35), codes(np.int8, 35, 21), normal(21)
+    left, right = (a, scales(), np.uint8(120)), (b, scales(21), np.zeros(21, np.int8))
+    out, addend = (np.float32(0.2), np.uint8(99)), rng.integers(-999, 999, 21, np.int32)
+    yield one_node("QLinearMatMul", *left, *right, *out, constant=range(1, 8))
+    yield one_node("QLinearMatMul", a, scales(7), codes(np.uint8, 7), *right, *out, constant=range(3, 8))
+    operands = a, b, left[1], right[1], left[2], right[2], bias
+    yield one_node("MatMulIntegerToFloat", *operands, constant=[1, 3, 5, 6], **MICROSOFT)
+    yield one_node("DynamicQuantizeMatMul", normal(2, 7, 35), *right, bias, constant=range(1, 5), **MICROSOFT)
+    yield one_node("QGemm", *left, *right, addend, *out, constant=range(1, 9), alpha=0.3, **MICROSOFT)
+    yield one_node("QGemm", *left, b.T, *right[1:], constant=range(1, 6), transB=1, **MICROSOFT)
+
+
+@pytest.mark.parametrize(("model", "feeds"), list(packaged_products()))
+def test_packaged_products_end_in_one_kernel(model, feeds):
+    assert check_plan(model, feeds, rtol=1e-6, atol=1e-6)[-1] == "integer_matmul"
+
+
+def test_a_dynamic_product_applies_its_scale_and_bias():
+    model = parse(
+        """g (float[B,S,36] x) => (float y) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            sums = MatMulInteger(q, w, zero)
+            real = Cast<to=1>(sums)
+            both = Mul(scale, step)
+            scaled = Mul(real, both)
+            y = Add(bias, scaled)
+        }""",
+        w=codes(np.int8, 36, 21),
+        step=scales(21),
+        bias=normal(21),
+    )
+    kernels = check_plan(model, {"x": normal(2, 9, 36)}, {"x": normal(1, 1, 36)}, **EXACTLY)
+    assert kernels[0] == "quantise_dynamically"
+    assert kernels[-1] == "integer_matmul"
+
+
+def block_model(bits, block, depth, dtype=np.float32, zeros=None, bias=False, columns=150):
+    blocks = -(-depth // block)
+    points = {
+        None: None,
+        "integer": codes(np.uint8, columns, -(-blocks * bits // 8)),
+        "real": (rng.random((columns, blocks)) * 2**bits).astype(dtype),
+    }[zeros]
+    weights = (
+        codes(np.uint8, columns, blocks, block * bits // 8),
+        scales(columns, blocks).astype(dtype),
+        points,
+    )
+    operands = [
+        normal(1, depth).astype(dtype),
+        *weights,
+        None,
+        normal(columns).astype(dtype) if bias else None,
+    ]
+    constant = [index for index, each in enumerate(operands) if index and each is not None]
+    settings = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": 4}
+    model, _ = one_node("MatMulNBits", *operands, constant=constant, **settings, **MICROSOFT)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    return model, *({"x0": normal(rows, depth).astype(dtype)} for rows in (1, 9))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"bits": 4, "block": 32, "depth": 96},
+        {"bits": 4, "block": 16, "depth": 41, "zeros": "integer", "bias": True},
+        {"bits": 2, "block": 64, "depth": 192, "zeros": "real"},
+        {"bits": 8, "block": 16, "depth": 48, "zeros": "integer", "dtype": np.float16, "bias": True},
+    ],
+)
+def test_block_products(settings):
+    tolerance = 2e-3 if "dtype" in settings else 1e-5
+    assert check_plan(*block_model(**settings), rtol=tolerance, atol=tolerance)[-1] == "block_matmul"
+
+
+@pytest.mark.parametrize(
+    ("model", "feeds"),
+    [
+        block_model(4, 32, 96)[:2],
+        one_node("MatMulInteger", codes(np.uint8, 3, 70), codes(np.uint8, 70, 90), constant=[1]),
+    ],
+)
+def test_packed_weights_are_let_go_and_come_back_exactly(model, feeds):
+    loaded = load_model(model).model
+    assert Engine(loaded).run(feeds, None, Run()) is not None
+    assert loaded.graph.initializers["x1"].const_value.released
+    np.testing.assert_array_equal(Interpreter(loaded).run(feeds, None), interpret(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("bits", "has_zeros", "dtype"), [(4, False, np.float32), (2, True, np.float16), (8, True, np.float32)]
+)
+def test_gathering_blocks(bits, has_zeros, dtype):
+    table, factors = codes(np.uint8, 9, 40 * bits // 8), scales(9, 3).astype(dtype)
+    zeros = [codes(np.uint8, 9, -(-3 * bits // 8))] if has_zeros else []
+    indices = np.array([[0, 8, -1], [-9, 9, -10]])
+    model, feeds = one_node(
+        "GatherBlockQuantized", table, indices, factors, *zeros, bits=bits, block_size=16, **MICROSOFT
+    )
+    assert check_plan(model, feeds, **EXACTLY) == ["gather_blocks"]
