@@ -24,7 +24,8 @@ from whynx.ops.registry import definitions
 
 class Runner:
     def __init__(self, loaded: LoadedModel, options: SessionOptions) -> None:
-        require_sound(loaded)
+        for difference in require_sound(loaded):
+            warn(difference)
         self.model = loaded.model
         self.interpreter = Interpreter(self.model)
         self._names = frozenset(self.interpreter.values)

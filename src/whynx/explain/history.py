@@ -118,7 +118,7 @@ class History:
         for owner in frame.outwards():
             if value is None or (caller := owner.caller) is None or owner.parent is None:
                 break
-            inputs = list(owner.body.graph.inputs)
+            inputs = owner.body.inputs
             if value not in inputs:
                 continue
             number = inputs.index(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -27,15 +28,17 @@ from whynx.ops.differences import difference_of
 from whynx.shapes import Info
 
 
-def require_sound(loaded: LoadedModel) -> None:
-    """Refuse a model that no run could finish, with all its faults at once."""
+def require_sound(loaded: LoadedModel) -> list[Diagnostic]:
+    """Refuse a model that no run could finish, with all its faults at once.
+
+    Returns the warnings that a session should give: where its answer may differ from onnxruntime's.
+    """
     if refusal := unbounded(loaded.model):
         raise refusal.error()
-    errors = [
-        found for found in _faults(loaded, _survey(loaded.model), warnings=False) if found.severity == "error"
-    ]
-    if errors:
+    root = _survey(loaded.model)
+    if errors := [found for found in _faults(loaded, root, warnings=False) if found.severity == "error"]:
         raise Diagnostic.together(errors).error()
+    return list(_differences(root))
 
 
 def check_model(loaded: LoadedModel) -> list[Diagnostic]:
@@ -160,11 +163,12 @@ def _differences(root: Scope) -> Iterator[Diagnostic]:
     for scope in root.walk():
         for node in analysed_nodes(scope):
             action = scope.body.step(node).action
-            if isinstance(action, Operator) and (
+            if isinstance(action, Operator) and hasattr(action, "difference") and (
                 met := difference_of(action, list(map(scope.operand, node.inputs)))
             ):
                 places.setdefault(str(met), []).append((scope, node))
-    for sentence, (first, *rest) in places.items():
+    for text, (first, *rest) in places.items():
+        sentence = re.sub("^An? ", lambda article: article[0].lower(), text)
         after = [Note("also", f"at {counted(len(rest), 'more node')}")] if rest else []
         after.append(Note("note", "whynx follows the spec"))
         yield replace(
@@ -207,3 +211,4 @@ def _contradicts(value: ir.Value, info: Info, is_outermost: bool) -> bool:
     return len(value.shape) != info.ndim or any(
         isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
     )
+

@@ -120,6 +120,15 @@ class Body:
     def whole_schedule(self) -> list[tuple[Step, list[ir.Value]]]:
         return self.schedule(self.graph.outputs)
 
+    @cached_property
+    def inputs(self) -> tuple[ir.Value, ...]:
+        """For a graph that no longer changes. Its own lists are slow to go through in every iteration."""
+        return tuple(self.graph.inputs)
+
+    @cached_property
+    def outputs(self) -> tuple[ir.Value, ...]:
+        return tuple(self.graph.outputs)
+
     def _action(self, node: ir.Node) -> Operator | Body:
         function = self.model.functions.get(node.op_identifier())
         if function is None:

@@ -92,14 +92,14 @@ class Frame:
 
     def apply(self, step: Step) -> Sequence[Any]:
         """One node's results. A fault leaves with its site."""
-        run, action = self.run, step.action
+        run, action, values = self.run, step.action, self.values
         if run.should_stop is not None and run.should_stop():
             raise Stopped
         operands: Sequence[Any] = ()
         results: Sequence[Any]
         shapes = None
         try:
-            operands = [self.lookup(value) for value in step.inputs]
+            operands = [values[value] if value in values else self.lookup(value) for value in step.inputs]
             if isinstance(action, Body):
                 results = self.enter(step, action, [*operands, *[None] * len(action.graph.inputs)])
             elif isinstance(action, Fault):
@@ -107,15 +107,13 @@ class Frame:
                 raise action
             else:
                 shapes = action.shape(*operands)
-                _require_room(action, operands, shapes)
+                if shapes:
+                    _require_room(action, operands, shapes)
                 if action.uses_context:
                     outcome = action.run(*operands, context=_Context(self, step))
                 else:
                     outcome = action.run(*operands)
-                results = [
-                    np.asarray(result) if isinstance(result, np.generic) else result
-                    for result in (outcome if isinstance(outcome, tuple) else (outcome,))
-                ]
+                results = [outcome] if type(outcome) is np.ndarray else _as_results(outcome)
         except Fault as fault:
             fault.site = fault.site or Site(self, step, operands)
             raise
@@ -137,11 +135,16 @@ class Frame:
         if self.run.should_stop is not None and self.run.should_stop():
             raise Stopped  # a loop's body may have no node
         iterations = self.iterations if iteration is None else (*self.iterations, iteration)
-        child = Frame(body, self.run, dict(zip(body.graph.inputs, arguments)), self, caller, iterations)
+        child = Frame(body, self.run, dict(zip(body.inputs, arguments)), self, caller, iterations)
         if self.run.keep_history:
             self.children.setdefault(caller.node, []).append(child)
         child.execute(body.whole_schedule)
-        return [child.lookup(value) for value in body.graph.outputs]
+        return [child.lookup(value) for value in body.outputs]
+
+
+def _as_results(outcome: Any) -> list[Any]:
+    results = outcome if isinstance(outcome, tuple) else (outcome,)
+    return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
 
 def _require_room(action: Operator, operands: Sequence[Any], shapes: Shape | list[Shape] | None) -> None:

@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import whynx
+from tests.support.graphs import parse
+from whynx.cli import main
+
+LOOKUP = "g (int64[n] ids) => (float[n, 2] y) { rows = Gather(table, ids) y = MatMul(rows, mix) }"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = parse(LOOKUP, table=np.ones((10, 4), np.float32), mix=np.ones((4, 2), np.float32))
+    (tmp_path / "good.onnx").write_bytes(model.SerializeToString())
+    (tmp_path / "bad.onnx").write_bytes(parse("g (int64[n] x) => (y) { y = Log(x) }").SerializeToString())
+    np.savez("far.npz", ids=[1, 777])
+    return lambda *arguments, **options: CliRunner().invoke(main, arguments, **options)
+
+
+def test_sound_model_shows_what_its_inputs_must_satisfy(command):
+    result = command("check", "good.onnx")
+
+    assert (result.exit_code, result.output) == (0, "inputs must satisfy\n  0 ≤ ids < 10  indexes table\n\nno errors\n")
+
+
+def test_inputs_are_run_and_their_values_can_be_hidden(command):
+    shown, hidden = command("check", "good.onnx", "far.npz"), command("check", "good.onnx", "far.npz", "--hide-values")
+
+    assert shown.exit_code == hidden.exit_code == 1
+    assert "ids[1] is 777" in shown.output
+    assert "ids[1]" in hidden.output
+    assert "777" not in hidden.output
+
+
+@pytest.mark.parametrize(("model", "code"), [("bad.onnx", "W0301"), ("absent.onnx", "W0401")])
+def test_json_holds_the_diagnostics_even_of_a_file_that_does_not_load(command, model, code):
+    result = command("check", model, "--json")
+
+    assert (result.exit_code, [each["code"] for each in json.loads(result.stdout)["diagnostics"]]) == (1, [code])
+
+
+def test_colour_is_for_terminals(command, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert "\x1b[" in command("check", "bad.onnx", color=True).output
+    assert "\x1b[" not in command("check", "bad.onnx").output
+    assert "\x1b[" not in command("check", "bad.onnx", color=True, env={"NO_COLOR": "1"}).output
+
+
+def test_inspect_counts_parameters_and_flops(command):
+    summary = json.loads(command("inspect", "good.onnx", "--dim", "n=3", "--json").output)
+
+    assert (summary["parameters"], summary["flops"]) == (48, 2 * 3 * 4 * 2)
+    assert summary["operators"] == {"Gather": 1, "MatMul": 1}
+
+
+def test_inspect_works_on_a_model_that_a_session_refuses(command):
+    assert "x  int64[n]" in command("inspect", "bad.onnx").output
+
+
+def test_explain_takes_a_code_a_message_or_nothing(command):
+    assert command("explain", "w0201").output.startswith("W0201: a value is out of range\n")
+    assert "whynx check MODEL" in command("explain", "-", input="Protobuf parsing failed.").output
+    assert "W0902" in command("explain").output
+    assert command("explain", "no such thing").exit_code == 1
+
+
+def test_limit_option_changes_a_limit(command, monkeypatch):
+    monkeypatch.setattr(whynx.limits, "nodes", whynx.limits.nodes)
+
+    assert "W0801" in command("--limit", "nodes=1", "check", "good.onnx").output
+    assert command("--limit", "knots=1", "check", "good.onnx").exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("error", "exit_code", "text"),
+    [
+        (KeyError("odd"), 3, "a bug in whynx"),
+        (OSError(28, "No space left on device", "out.npz"), 1, "error: out.npz: no space left on device"),
+    ],
+)
+def test_no_exception_ends_in_a_traceback(command, monkeypatch, error, exit_code, text):
+    def raising(*_, **__):
+        raise error
+
+    monkeypatch.setattr("whynx.tools.check.check", raising)
+
+    result = command("check", "good.onnx")
+
+    assert (result.exit_code, text in result.stderr, "Traceback" in result.output) == (exit_code, True, False)

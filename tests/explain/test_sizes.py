@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+import whynx
+from tests.explain.helpers import failure, session
+from tests.support.graphs import parse
+from whynx import Dimension, Element
+
+SKIP = parse(
+    """g (float[1, 1, h, w] image) => (y) {
+        a = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(image)
+        b = MaxPool<kernel_shape = [4, 4], strides = [4, 4]>(a)
+        up = Resize(b, , scales)
+        y = Concat<axis = 1>(image, up)
+    }""",
+    scales=np.float32([1, 1, 8, 8]),
+)
+
+
+def zeros(*shape):
+    return np.zeros(shape, np.float32)
+
+
+@pytest.mark.parametrize(("height", "width"), [(30, 16), (16, 21), (9, 23), (4, 8)])
+def test_every_suggested_size_runs(height, width):
+    diagnostic = failure(SKIP, {"image": zeros(1, 1, height, width)})
+
+    assert diagnostic.facts["would_work"]
+    for option in diagnostic.facts["would_work"]:
+        for size in option["sizes"]:
+            shape = [1, 1, height, width]
+            for axis, length in [*((axis, size) for axis in option["axes"]), *option["along"]]:
+                shape[axis.axis] = length
+            session(SKIP).run(None, {"image": zeros(*shape)})
+
+
+def test_strides_are_told_as_a_multiple():
+    diagnostic = failure(SKIP, {"image": zeros(1, 1, 30, 16)})
+
+    assert diagnostic.headline == "image has size 30 on axis 2 (h), but this model takes a multiple of 8"
+    assert diagnostic.facts["would_work"][0]["sizes"] == [24, 32]
+
+
+def test_baked_size_comes_with_the_constant_to_free():
+    model = parse("g (float[batch, 6] x) => (y) { y = Reshape(x, heads) }", heads=[8, 3])
+
+    diagnostic = failure(model, {"x": zeros(5, 6)})
+
+    (repair,) = diagnostic.repairs
+    assert (diagnostic.code.id, diagnostic.facts["only"]) == ("W0204", 4)
+    assert repair.arguments["constants"] == [Element("heads", (0,), "weight")]
+
+
+def test_size_that_weights_fix_is_not_called_baked():
+    model = parse("g (float[n, width] x) => (y) { y = MatMul(x, w) }", w=zeros(4, 2))
+
+    diagnostic = failure(model, {"x": zeros(1, 5)})
+
+    assert (diagnostic.code.id, diagnostic.source, diagnostic.repairs) == ("W0203", Dimension("x", 1), ())
+
+
+def test_size_is_traced_through_an_exporters_shape_arithmetic_and_a_call():
+    model = parse(
+        """g (float[b, s, 4] x, float[b, t] mask) => (y) { heads = local.Heads(x, rest) y = Add(heads, mask) }
+        <domain: "local", opset_import: ["": 21]>
+        Heads (x, rest) => (moved) {
+            lead = Shape<end = 2>(x)
+            shape = Concat<axis = 0>(lead, rest)
+            split = Reshape(x, shape)
+            moved = Transpose<perm = [2, 3, 0, 1]>(split)
+        }""",
+        rest=[2, 2],
+    )
+
+    diagnostic = failure(model, {"x": zeros(1, 7, 4), "mask": zeros(1, 5)})
+
+    assert diagnostic.headline == "x.shape[1] is 7, but must match mask.shape[1], which is 5"
+
+
+def test_size_that_data_decides_names_the_node_and_hides_with_the_values():
+    text = "g (float[n] x) => (y, z) { found = NonZero(x) y, z = TopK(found, k) }"
+    feeds = {"x": np.float32(np.arange(100) < 37)}
+
+    shown, hidden = (failure(parse(text, k=[50]), feeds, hide_values=hide) for hide in (False, True))
+
+    assert "is 37: NonZero (output found) decides it from the values of x" in str(shown)
+    assert "37" not in f"{hidden} {hidden.to_json()}"
+
+
+def test_size_from_an_inputs_value_names_the_element():
+    model = "g (float[n] x, int64[1] k) => (y, z) { y, z = TopK(x, k) }"
+
+    assert failure(model, {"x": zeros(3), "k": [9]}).source == Element("k", (0,))
+
+
+def test_tensor_past_the_limit_names_the_axes_that_sized_it(monkeypatch):
+    monkeypatch.setattr(whynx.limits, "tensor_bytes", 10**6)
+    model = "g (float[n, 1] a, float[m] b) => (y) { y = Add(a, b) }"
+
+    diagnostic = failure(model, {"a": zeros(1000, 1), "b": zeros(2000)})
+
+    assert (diagnostic.code.id, diagnostic.source) == ("W0802", Dimension("b", 0))
+    assert diagnostic.facts["bytes"] == 8 * 10**6
+
+
+def test_tensor_that_memory_cannot_hold_names_the_input(monkeypatch):
+    monkeypatch.setattr(whynx.limits, "tensor_bytes", 2**63)
+    model = "g (int64[1] size) => (y) { fill = ConstantOfShape(size) y = Neg(fill) }"
+
+    diagnostic = failure(model, {"size": [2**58]})
+
+    assert (diagnostic.code.id, diagnostic.source) == ("W0802", Element("size", (0,)))

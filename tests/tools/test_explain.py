@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from tests.explain.helpers import checked
+from tests.support.graphs import parse
+from tests.support.oracles import run_onnxruntime
+from whynx.tools.explain import explain, pages
+
+F32 = np.ones(3, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("graph", "feeds"),
+    [
+        ("(float[n] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }", {"x": F32, "i": np.array([7])}),
+        ("(float[n] x, float[m] z) => (float[n] y) { y = Add(x, z) }", {"x": F32, "z": F32[:2]}),
+        ("(float[n] x, float[m] z) => (float y) { y = MatMul(x, z) }", {"x": F32, "z": F32[:2]}),
+        ("(float[n] x) => (float[4] y) <int64[1] s = {4}> { y = Reshape(x, s) }", {"x": F32}),
+        ("(float[2] x) => (float[2] y) { y = Neg(x) }", {"x": F32}),
+        ("(double[3] x) => (double[3] y) { y = Neg(x) }", {"x": F32}),
+        ("(float[3] x) => (float[3] y) { y = Neg(x) }", {"x": F32, "z": F32}),
+        ("(float[3] x) => (float[3] y) { y = Neg(x) }", {}),
+        ("(int64[3] x) => (float[3] y) { y = Log(x) }", {}),
+        ("(float[3] x) => (float[3] y) { y = local.Odd(x) }", {}),
+        ("(float[3] x) => (float[3] y) { y = Neg(z) }", {}),
+        ("(float[3] x) => (float[1] y) { y = ReduceSum<axes = [0]>(x) }", {}),
+    ],
+)
+def test_onnxruntimes_real_message_leads_to_the_code_that_check_gives(graph, feeds):
+    model = parse(f"g {graph}")
+    with pytest.raises(Exception, match=".") as caught:
+        run_onnxruntime(model, feeds)
+
+    suggested = [code for found in explain(str(caught.value)) for code in found.codes]
+
+    assert checked(model, feeds).errors[0].code.id in suggested
+
+
+@pytest.mark.parametrize("text", ["14012008", "Uncaught (in promise) 14012008", "Error: 8456792"])
+def test_bare_number_is_an_address(text):
+    assert "address" in explain(text)[0].meaning
+
+
+def test_wrapped_message_is_recognised():
+    assert "W0408" in explain("INVALID_ARGUMENT : ORT model\n  verification failed.")[0].codes
+
+
+def test_pasted_diagnostic_gives_its_page():
+    assert [page.code for page in explain("whynx.Fail: [w0205] ids has 600 tokens")] == ["W0205"]
+
+
+@pytest.mark.parametrize("text", ["", "W9999", "the cat has 1234567 hairs", "Required inputs " * 50_000])
+def test_anything_else_gives_nothing(text):
+    assert explain(text) == []
+
+
+def test_messages_name_only_codes_that_exist():
+    from importlib.resources import files
+    import re
+
+    named = re.findall(r"W\d{4}", (files("whynx.tools") / "messages.toml").read_text("utf-8"))
+
+    assert set(named) <= {page.code for page in pages()}
