@@ -36,7 +36,10 @@ def test_big_endian_array_keeps_its_values():
 
 
 def test_optional_input_and_overridable_weight_need_no_feed():
-    model = parse("g (optional(float[1]) o, float[1] w) => (has, y) { has = OptionalHasElement(o) y = Neg(w) }", w=np.float32([1]))
+    model = parse(
+        "g (optional(float[1]) o, float[1] w) => (has, y) { has = OptionalHasElement(o) y = Neg(w) }",
+        w=np.float32([1]),
+    )
 
     assert [r.tolist() for r in session(model).run(None, {})] == [False, [-1]]
     assert [r.tolist() for r in session(model).run(None, {"o": [1], "w": [5]})] == [True, [-5]]
@@ -66,7 +69,10 @@ def test_help_pasted_mends_the_feed(declared, feed):
 
     for diagnostic in failure(model, feeds).each():
         (advice,) = diagnostic.help
-        exec(advice[advice.index("feeds[") :], {"feeds": feeds, "np": np})
+        exec(
+            advice.split(": ", 1)[-1] if not advice.startswith("feeds") else advice,
+            {"feeds": feeds, "np": np},
+        )
 
     session(model).run(None, feeds)
 

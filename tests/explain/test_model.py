@@ -77,7 +77,7 @@ def test_constant_index_past_a_constant_table_is_refused():
     "body",
     [
         "y = If(c) <then_branch = t () => (p) { p = Add(a, b) }, else_branch = e () => (q) { q = Neg(a) }>",
-        'y = Loop("", c, a) <body = l (i, go, v) => (on, w) { on = Identity(go) w = Add(v, b) }>',
+        'y = Loop("", c, a) <body = l (i, go, v) => (on, w) { on = Identity(go) w = Add(a, b) }>',
         "y = Neg(a) unused = Add(a, b)",
         "y = Neg(a) unused = local.Odd(a)",
     ],
@@ -93,8 +93,14 @@ def test_fault_that_a_run_may_not_meet_is_only_a_warning(body):
 @pytest.mark.parametrize(
     ("model", "feeds"),
     [
-        ("g (float[n] a, float[n] b) => (y) { c = Concat<axis = 0>(a, a, a) y = MatMul(c, b) }", {"a": [1], "b": [1, 2, 3]}),
-        ("g (float[n] a, float[3] b) => (y) { c = Concat<axis = 0>(a, b) y = MatMul(c, b) }", {"a": [], "b": [1, 2, 3]}),
+        (
+            "g (float[n] a, float[n] b) => (y) { c = Concat<axis = 0>(a, a, a) y = MatMul(c, b) }",
+            {"a": [1], "b": [1, 2, 3]},
+        ),
+        (
+            "g (float[n] a, float[3] b) => (y) { c = Concat<axis = 0>(a, b) y = MatMul(c, b) }",
+            {"a": [], "b": [1, 2, 3]},
+        ),
         ("g (float a) => (y) { y = MatMul(a, a) }", {"a": [[1]]}),
         (parse("g (float[6] a, int64[1] s) => (y) { y = Reshape(a, s) }", s=[4]), {"a": [1] * 6, "s": [6]}),
     ],
@@ -110,7 +116,9 @@ def test_random_sound_model_has_no_error(seed):
 
 
 def test_calls_that_double_forty_times_are_refused_without_being_followed():
-    functions = [f"{FUNCTION} F{n} (a) => (c) {{ b = local.F{n + 1}(a) c = local.F{n + 1}(b) }}" for n in range(40)]
+    functions = [
+        f"{FUNCTION} F{n} (a) => (c) {{ b = local.F{n + 1}(a) c = local.F{n + 1}(b) }}" for n in range(40)
+    ]
     last = f"{FUNCTION} F40 (a) => (b) {{ b = Neg(a) }}"
 
     (found,) = refusal("\n".join(["g (float[1] x) => (y) { y = local.F0(x) }", *functions, last]))
@@ -119,7 +127,9 @@ def test_calls_that_double_forty_times_are_refused_without_being_followed():
 
 
 def test_limit_on_nesting_can_be_raised(monkeypatch):
-    functions = [f"{FUNCTION} F{n} (a) => (b) {{ b = {f'local.F{n + 1}' if n < 69 else 'Neg'}(a) }}" for n in range(70)]
+    functions = [
+        f"{FUNCTION} F{n} (a) => (b) {{ b = {f'local.F{n + 1}' if n < 69 else 'Neg'}(a) }}" for n in range(70)
+    ]
     model = "\n".join(["g (float[1] x) => (y) { y = local.F0(x) }", *functions])
     assert refusal(model)[0].facts == {"limit": "nesting", "found": 70, "most": 64}
 

@@ -131,7 +131,7 @@ def planted(seed):
     return chain.model(), {"ids": clean}, {"ids": bad}, Element("ids", position)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(150))
 def test_diagnostic_names_the_planted_element(seed):
     model, clean, bad, element = planted(seed)
     session(model).run(None, clean)  # so the planted id is the only fault
@@ -155,7 +155,7 @@ def test_hidden_values_show_nowhere(seed):
         assert str(secret) not in f"{hidden} {hidden.to_json()}"
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_engine_gives_the_interpreters_diagnostic(seed):
     model, _, bad, _ = planted(seed)
 

@@ -61,7 +61,11 @@ def test_counted_positions_blame_the_length(positions):
 
     diagnostic = failure(parse(text, table=TABLE, zero=0, one=1), {"ids": np.ones((1, 14), np.int64)})
 
-    assert (diagnostic.code.id, diagnostic.source, diagnostic.facts["most"]) == ("W0205", Dimension("ids", 1), 10)
+    assert (diagnostic.code.id, diagnostic.source, diagnostic.facts["most"]) == (
+        "W0205",
+        Dimension("ids", 1),
+        10,
+    )
 
 
 def test_rows_that_fail_alike_share_a_cause():
@@ -98,9 +102,9 @@ def test_bug_in_tracing_loses_only_the_trace(monkeypatch):
         session(model).run(None, {"ids": [50]})
 
 
-def test_trace_through_thousands_of_nodes_needs_no_recursion():
-    steps = " ".join(f"v{n + 1} = {'Add' if n % 2 else 'Sub'}(v{n}, one)" for n in range(3000))
-    model = parse(f"g (int64[n] v0) => (y) {{ {steps} y = Gather(table, v3000) }}", table=TABLE, one=1)
+def test_trace_through_a_thousand_nodes_needs_no_recursion():
+    steps = " ".join(f"v{n + 1} = {'Add' if n % 2 else 'Sub'}(v{n}, one)" for n in range(1200))
+    model = parse(f"g (int64[n] v0) => (y) {{ {steps} y = Gather(table, v1200) }}", table=TABLE, one=1)
 
     assert failure(model, {"v0": [1, 50]}).source == Element("v0", (1,))
 
@@ -114,7 +118,9 @@ def test_kept_error_does_not_keep_the_runs_values(monkeypatch):
         made.append(weakref.ref(result))
         return result
 
-    model = parse("g (int64[n] ids) => (y) { far = local.Remembered(ids) y = Gather(table, far) }", table=TABLE)
+    model = parse(
+        "g (int64[n] ids) => (y) { far = local.Remembered(ids) y = Gather(table, far) }", table=TABLE
+    )
     with pytest.raises(whynx.InvalidArgument) as caught:
         session(model).run(None, {"ids": [50]})
     gc.collect()

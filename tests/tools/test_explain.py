@@ -1,3 +1,6 @@
+import re
+from importlib.resources import files
+
 import numpy as np
 import pytest
 
@@ -55,9 +58,6 @@ def test_anything_else_gives_nothing(text):
 
 
 def test_messages_name_only_codes_that_exist():
-    from importlib.resources import files
-    import re
-
     named = re.findall(r"W\d{4}", (files("whynx.tools") / "messages.toml").read_text("utf-8"))
 
     assert set(named) <= {page.code for page in pages()}

@@ -142,9 +142,12 @@ def _ranges(scope: Scope, node: ir.Node) -> Iterator[Constraint]:
             continue
         if not all(symbol.from_input for symbol in symbols_of(dims[axis])):
             continue
-        source, way, shift = found
+        (home, source), way, shift = found
         region, is_whole = _region(way)
-        end = dims[axis] - shift
+        end, reason = dims[axis] - shift, f"indexes {defined_at(scope, table)[1].name}"
+        if (counter := source.producer()) is not None:
+            yield from _counts_below(home, counter, end, reason) if is_whole and not region else ()
+            continue
         yield Constraint(
             "values",
             f"{-shift} ≤ {source.name}{f'[{region}]' if region else ''} < {end}",
@@ -153,21 +156,35 @@ def _ranges(scope: Scope, node: ir.Node) -> Iterator[Constraint]:
             end - 1 if isinstance(end, int) else None,
             region,
             is_whole,
-            f"indexes {defined_at(scope, table)[1].name}",
+            reason,
+        )
+
+
+def _counts_below(scope: Scope, counter: ir.Node, end: Dim, reason: str) -> Iterator[Constraint]:
+    """For positions that a Range counts in steps of 1."""
+    contents = [None if value is None else scope.info(value).content for value in counter.inputs[1:]]
+    limit, step = (None if content is None else content.item() for content in contents)
+    if isinstance(limit, Expr) and step == 1 and all(symbol.from_input for symbol in symbols_of(limit)):
+        offset = limit.terms.get((), 0)
+        size, most = spelled(limit - offset), end - offset
+        yield Constraint(
+            "size", f"{size} ≤ {most}", size, None, most if isinstance(most, int) else None, reason=reason
         )
 
 
 def _way_from_input(
     scope: Scope, value: ir.Value
-) -> tuple[ir.Value, list[tuple[Scope, ir.Node]], int] | None:
-    """The input whose elements a value holds, the nodes on the way, and the constant that they add."""
+) -> tuple[tuple[Scope, ir.Value], list[tuple[Scope, ir.Node]], int] | None:
+    """The input or Range whose elements a value holds, the nodes on the way, and the constant that they add."""
     way: list[tuple[Scope, ir.Node]] = []
     shift = 0
     for _ in range(200):  # a cycle has no end
         scope, value = defined_at(scope, value)
         if (node := value.producer()) is None:
             is_fed = scope.parent is None and value.const_value is None and value.is_graph_input()
-            return (value, way[::-1], shift) if is_fed else None
+            return ((scope, value), way[::-1], shift) if is_fed else None
+        if node.op_type == "Range":
+            return (scope, value), way[::-1], shift
         action = scope.body.step(node).action
         if not isinstance(action, Operator) or not node.inputs or (first := node.inputs[0]) is None:
             return None

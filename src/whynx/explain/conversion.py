@@ -155,7 +155,7 @@ class Port:
                         f"{self._label(at)} {told(item)}, but {self._label(first_path)} {told(first)}",
                         self._notes,
                         (
-                            f"pad the rows to one length: {padding}"
+                            f"pad the rows to one length: {rows} = {padding}"
                             if can_pad
                             else "give the rows one length",
                         ),

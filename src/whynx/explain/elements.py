@@ -28,7 +28,8 @@ from whynx.shapes import STRING, Array
 Spot = tuple[Array, int]  # an array and a flat index into it
 
 WORK_LIMIT = 150_000_000  # elements that origin rules may handle for one diagnostic
-STEP_WORK = 5_000  # what any one rule costs, in elements
+STEP_WORK = 20_000  # what any one rule costs, in elements
+MOST_GUESSES = 2
 FEW = 4  # up to this many elements of one operand are each traced
 
 
@@ -63,6 +64,11 @@ class Term:
         return isinstance(self.parentage, Supplied) and self.parentage.holder == "input"
 
     @property
+    def steps(self) -> list[Step]:
+        """The one that computed it, then those that moved it."""
+        return [self.birth.step, *self.path] if self.birth else self.path
+
+    @property
     def birth(self) -> Birth | None:
         return self.parentage if isinstance(self.parentage, Birth) else None
 
@@ -88,20 +94,20 @@ class ElementTracer:
             self._terms[key] = term
         return self._terms[key]
 
-    def ancestry(self, term: Term, *, loosely: bool = False) -> Iterator[list[Term]]:
-        """For `term` and each term behind it, nearest first: the few terms on the way, ending with it.
+    def ancestry(self, term: Term, *, choosers: bool = False) -> Iterator[list[Term]]:
+        """For `term` and each term behind it, nearest first: some terms on the way, ending with it.
 
-        `loosely` also follows indices to what they picked, and one crowd to its largest element.
+        A crowd is followed to its largest element. That is a guess, so no way takes more than a few.
         """
-        queue, seen = [([term], loosely)], {term}
-        for line, may_guess in queue:
+        queue, seen = [([term], MOST_GUESSES)], {term}
+        for line, guesses in queue:
             yield line
             last = line[-1]
-            onward = [(spot, may_guess) for spot in (*last.parts, *(last.choosers if loosely else ()))]
-            for spot, still_may in (*onward, *((spot, False) for spot in last.leads if may_guess)):
+            sure = [(spot, guesses) for spot in (*last.parts, *(last.choosers if choosers else ()))]
+            for spot, left in (*sure, *((spot, guesses - 1) for spot in last.leads if guesses)):
                 if (earlier := self.term(*spot)) not in seen:
                     seen.add(earlier)
-                    queue.append(([*line[:4], *line[4:][-4:], earlier], still_may))
+                    queue.append(([*line[:4], *line[4:][-4:], earlier], left))
 
     def _step_back(self, term: Term) -> Spot | None:
         """The element that this one is a copy of. Where there is none, fills in how it was computed."""

@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from whynx.diagnostics.limits import limits
 from whynx.diagnostics.record import Holder
-from whynx.explain.words import short, typed
+from whynx.explain.words import short
 from whynx.interpreter import Body, Frame, Step
 from whynx.shapes import Array
 
@@ -161,12 +161,6 @@ class History:
                 case Argument() as argument:
                     queue.extend(arrays_in(argument.whole))
         return found
-
-    def describe(self, array: Any, name: str | None = None) -> str:
-        """`weight table float32[900, 16]`."""
-        parentage = self.parentage(array)
-        holder = parentage.holder if isinstance(parentage, Supplied) else None
-        return " ".join(filter(None, [holder, self.name_of(array) or short(name), typed(array)]))
 
 
 def reads_only_shape(birth: Birth) -> bool:

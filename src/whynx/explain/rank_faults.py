@@ -34,7 +34,7 @@ def _origin(scene: Scene, operand: Shaped, rank_wanted: int) -> tuple[list[Note]
     inputs = [each.name for each in scene.history.inputs_behind(operand)]
     notes, advice = scene.input_notes(inputs), []
     if setter := _rank_setter(scene, operand):
-        reads = listed(map(scene.history.describe, arrays_in(setter.operands)), limit=3)
+        reads = listed(map(scene.describe, arrays_in(setter.operands)), limit=3)
         notes.append(Note("rank", f"set by {node_name(setter.node)}{', on ' * bool(reads)}{reads}"))
         has_axes = len(setter.node.inputs) > 1 or setter.node.attributes
         if setter.node.op_type == "Squeeze" and not has_axes and operand.ndim < rank_wanted:

@@ -13,9 +13,10 @@ from whynx.diagnostics import Code, Diagnostic, Dimension, Element, Note, Repair
 from whynx.explain.elements import ElementTracer, Spot, Term
 from whynx.explain.history import History, Supplied, arrays_in, index_within
 from whynx.explain.places import location_of, node_name, place_notes, source_notes
-from whynx.explain.sizes import SizeTracer
+from whynx.explain.sizes import Question, SizeTracer
 from whynx.explain.words import listed, literal, short, typed
 from whynx.interpreter import Site
+from whynx.shapes import type_name
 
 
 @dataclass
@@ -74,9 +75,20 @@ class Scene:
         shown = [name for name in dict.fromkeys(names) if name in feeds and self.outputs][:4]
         return [Note("input", f"{short(name)}, {typed(feeds[name])}") for name in shown]
 
+    def describe(self, operand: Any, name: str | None = None) -> str:
+        """`weight table float32[900, 16]`. A size that hidden values decided is hidden with them."""
+        kind = typed(operand)
+        if self.hide_values and isinstance(operand, np.ndarray):
+            traces = (self.sizes.ask(Question("axis", operand, axis)) for axis in range(operand.ndim))
+            sizes = ("?" if traced.tells_values else str(size) for size, traced in zip(operand.shape, traces))
+            kind = f"{type_name(operand.dtype)}[{', '.join(sizes)}]"
+        parentage = self.history.parentage(operand)
+        holder = parentage.holder if isinstance(parentage, Supplied) else None
+        return " ".join(filter(None, [holder, self.history.name_of(operand) or short(name), kind]))
+
     def operands(self) -> str:
         pairs = zip(self.site.step.inputs, self.site.operands)
-        return listed(dict.fromkeys(self.history.describe(held, v.name) for v, held in pairs if v), limit=4)
+        return listed(dict.fromkeys(self.describe(held, v.name) for v, held in pairs if v), limit=4)
 
     def diagnostic(
         self,

@@ -51,6 +51,7 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
     traces = [scene.sizes.trace(side) for side in sides]
     free = list(dict.fromkeys(item for traced in traces for item in traced.free))
     axes = [item for item in free if isinstance(item, Dimension)]
+    elements = [item for item in free if isinstance(item, Element)]
     condition = _NEEDS[fault.relation].format(*(named_size(scene, side) for side in sides))
     needs = f"{scene.node_name} needs {condition}"
     notes = [
@@ -68,7 +69,7 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
             {"axes": each.group, "sizes": each.sizes, "along": list(each.along.items())} for each in options
         ]
     is_traced = all(traced.data is None and (traced.formula is not None or traced.free) for traced in traces)
-    if not options or not is_traced or len({axis.name for axis in axes}) > 1 or len(axes) < len(free):
+    if not options or not is_traced or len({axis.name for axis in axes}) > 1 or elements:
         code, headline = SIZE_MISMATCH, _disagreement(scene, fault, traces) or needs
         notes += [Note("why", needs)] if headline != needs and scene.node_name not in headline else []
     else:  # one input's shape alone is at fault
@@ -84,13 +85,14 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
             headline = f"{short(axis.name)} is too small at {list(shape)}: {needs}"
         else:
             headline, notes = f"{_has(scene, axis, size)}, but this model {_takes(option)}", explained
+    suspects: list[Element | Dimension] = [*elements, *(option.group[0] for option in options), *axes]
     return scene.diagnostic(
         code,
         headline,
         notes,
         help=[_suggestion(option) for option in options],
         facts=facts,
-        source=options[0].group[0] if options else next(iter(free), None),
+        source=next(iter(suspects), None),
         written=[birth.node for traced in traces for birth in traced.path[-1:]],
     )
 

@@ -48,7 +48,7 @@ def size_name(scene: Scene, size: Size) -> str:
 
 def is_secret(scene: Scene, traced: Traced) -> bool:
     """Shapes are shown where values are hidden, unless a value decided them."""
-    return scene.hide_values and bool(traced.data or len(traced.free) > len(traced.axes))
+    return scene.hide_values and traced.tells_values
 
 
 def number_of(scene: Scene, size: Size) -> str:

@@ -60,6 +60,12 @@ class Traced:
     data: Birth | None = None  # a node whose result's size depends on its operands' values
 
     @property
+    def tells_values(self) -> bool:
+        """Whether the inputs' values, not only their shapes, had a part in it, or may have had."""
+        is_lost = self.formula is None and not self.free and not self.anchors
+        return is_lost or self.data is not None or len(self.free) > len(self.axes)
+
+    @property
     def axes(self) -> list[Dimension]:
         return [item for item in self.free if isinstance(item, Dimension)]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import onnx_ir as ir
@@ -76,56 +75,59 @@ def _magnitude(term: Term) -> float:
 
 
 def _line_to_source(scene: Scene, term: Term) -> tuple[list[Term], int]:
-    """The terms from `term` back to the input element most likely at fault, and how many had a sure part."""
-    for loosely in (False, True):
-        lines = list(
-            islice((line for line in scene.elements.ancestry(term, loosely=loosely) if line[-1].is_input), 50)
-        )
+    """The terms from `term` back to the largest input element behind it, and the number of such elements.
+
+    An index counts only where what it picked is the model's own.
+    """
+    for choosers in (False, True):
+        lines = [line for line in scene.elements.ancestry(term, choosers=choosers) if line[-1].is_input]
         if lines:
-            return max(lines, key=lambda line: _magnitude(line[-1])), 0 if loosely else len(lines)
+            return max(lines, key=lambda line: _magnitude(line[-1])), len(lines)
     return [term], 0
 
 
-def tell(scene: Scene, spot: Spot, remark: str = "") -> Story:
-    """`remark` stands in for the value where values are hidden: "out of range"."""
-    term = scene.elements.term(*spot)
-    line, sure = _line_to_source(scene, term)
-    root = line[-1]
-    value = remark if remark and scene.is_secret(term) else scene.value_of(term)
-    inputs = [each.name for each in scene.history.inputs_behind(spot[0])]
-    subject = label(scene, term)
-    notes = []
-    if root is term:
+def _opening(scene: Scene, line: list[Term], sources: int, inputs: list[str], value: str) -> tuple[str, str]:
+    """The subject of the headline, and the clause that it begins."""
+    term, root = line[0], line[-1]
+    if root is term or any(each.crowd for each in line):
+        subject = label(scene, term)
         behind = f", computed from {listed(map(short, inputs), limit=3)}," if inputs and term.birth else ""
         holder = f"the {term.element.holder} " if term.element and not term.is_input else ""
-        opening = f"{holder}{subject}{behind} is {value}"
-    elif sure > 1 and not term.crowd:
-        subject = formula(scene, term)
-        opening = f"{subject} is {value}"
-    elif any(each.crowd for each in line):
-        opening = f"{subject}, computed from {listed(map(short, inputs), limit=3)}, is {value}"
-    else:
-        subject = label(scene, root)
-        verb = "selects" if term.element else "becomes"
-        start = subject if scene.is_secret(root) else f"{subject} is {scene.value_of(root)}, which"
-        opening = f"{start} {f'{verb} a value that is' if scene.is_secret(term) and remark else verb} {value}"
+        return subject, f"{holder}{subject}{behind} is {value}"
+    subject = label(scene, root)
+    if sources > 1 and subject in (whole := formula(scene, term)):
+        return whole, f"{whole} is {value}"
+    verb = "selects" if term.element else "becomes"
+    if scene.is_secret(root):
+        return subject, f"{subject} {verb} a value that is {value}"
+    return subject, f"{subject} is {scene.value_of(root)}, which {verb} {value}"
+
+
+def tell(scene: Scene, spot: Spot, remark: str = "(hidden)") -> Story:
+    """`remark` stands in for the value where values are hidden: "out of range"."""
+    term = scene.elements.term(*spot)
+    line, sources = _line_to_source(scene, term)
+    root = line[-1]
+    inputs = [each.name for each in scene.history.inputs_behind(spot[0])]
+    value = remark if scene.is_secret(term) else scene.value_of(term)
+    subject, opening = _opening(scene, line, sources, inputs, value)
+    is_sole = sources == 1 and not any(each.crowd for each in line)
+    notes = scene.input_notes([root.element.name] if root.element and is_sole else inputs)
+    if root.is_input and str(root.element) not in opening:
+        shown = "" if scene.hide_values else f" = {scene.value_of(root)}"
+        notes.append(Note("likeliest", f"{label(scene, root)}{shown}, the largest input element behind it"))
+    passed = [step.node for each in reversed(line) for step in each.steps]
+    if passed:
+        notes.append(Note("through", chain(passed)))
     if root is not term and term.element:
         notes.append(Note("selects", f"{label(scene, term)}, which is {scene.value_of(term)}"))
     working = _working(scene, term)
     notes += [*_crowds(scene, line), *working]
-    steps = [
-        step.node
-        for each in reversed(line)
-        for step in (*([each.birth.step] if each.birth else ()), *each.path)
-    ]
-    if root.is_input and root.element and (sure == 1 or not inputs):
-        inputs = [root.element.name]
-    before = [*scene.input_notes(inputs), *([Note("through", chain(steps))] if steps else ()), *notes]
     if scene.elements.exhausted:
-        before.append(Note("note", "the trace stops here: the value's history is too long to follow"))
+        notes.append(Note("note", "the trace stops here: the value's history is too long to follow"))
     computed_by = [each.birth.node for each in reversed(line) if each.birth]
     source = None if scene.hide_values and root.choosers and not root.is_input else root.element
-    return Story(opening, subject, before, source, computed_by, term, root if root.element else None, working)
+    return Story(opening, subject, notes, source, computed_by, term, root if root.element else None, working)
 
 
 def _working(scene: Scene, term: Term) -> list[Note]:

@@ -27,7 +27,7 @@ _COUNTING = ("Range", "CumSum")  # what models number their positions with
 def out_of_range(scene: Scene, fault: OutOfRange) -> Diagnostic:
     marked = np.flatnonzero(np.broadcast_to(fault.where, fault.operand.shape))
     story = tell(scene, scene.spot(fault.operand, int(marked[0])), "out of range")
-    bound = Traced(None) if fault.bound is None else scene.sizes.trace(fault.bound)
+    bound = Traced(fault.high) if fault.bound is None else scene.sizes.trace(fault.bound)
     repeats, facts = (
         _repeats(scene, fault.operand, marked, "out of range"),
         _value_facts(scene, story, marked),

@@ -9,7 +9,7 @@ import numpy as np
 from whynx.ops.base import Operator
 from whynx.ops.elementwise import Binary, Unary, define, define_binary
 from whynx.ops.numerics import widened
-from whynx.ops.origins import elementwise
+from whynx.ops.origins import selects
 from whynx.ops.registry import operator
 from whynx.ops.require import broadcast, require_choice
 from whynx.shapes import Array, Shape, Shaped, maximum, minimum, select, select_equal
@@ -58,7 +58,7 @@ class BitShift(Binary):
 
 @operator("Where")
 class Where(Operator):
-    origin = elementwise
+    origin = selects
     on_dims = staticmethod(lambda condition, x, y: select(condition - 1, x, y))
 
     def shape(self, condition: Shaped, x: Shaped, y: Shaped) -> Shape:

@@ -49,6 +49,17 @@ class Elementwise(Origin):
         return found
 
 
+class Selects(Elementwise):
+    """A copy from the second operand or the third, as the first one says."""
+
+    def trace(
+        self, operator: Any, operands: Sequence[Any], result: Array, output: int, index: int
+    ) -> list[Contribution]:
+        condition, *sides = super().trace(operator, operands, result, output, index)
+        chosen = sides[0 if operands[0].flat[condition.positions].all() else 1]
+        return [chosen._replace(role="copied"), condition._replace(role="chooses")]
+
+
 class Moves(Origin):
     """Data movement: the operator itself, run on arrays of element ids, tells where each element went.
 
@@ -125,5 +136,6 @@ class Reduces(Origin):
 
 opaque = Origin()
 elementwise = Elementwise()
+selects = Selects()
 reduces = Reduces()
 moves = Moves

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tomllib
+from collections.abc import Container
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -31,16 +32,18 @@ class Recognised:
     codes: list[str]
 
 
-def pages() -> list[Page]:
+def pages(ids: Container[str] | None = None) -> list[Page]:
+    """Those of the codes named, or all."""
     folder = files("whynx.diagnostics") / "pages"
-    return [Page(code.id, code.title, (folder / f"{code.id}.md").read_text("utf-8")) for code in all_codes()]
+    codes = (code for code in all_codes() if ids is None or code.id in ids)
+    return [Page(code.id, code.title, (folder / f"{code.id}.md").read_text("utf-8")) for code in codes]
 
 
 def explain(text: str) -> list[Page] | list[Recognised]:
     """`text` is a code, a message of whynx that has codes, or another runtime's message."""
     text = text if len(text) <= 2 * PASTE_LIMIT else f"{text[:PASTE_LIMIT]}\n{text[-PASTE_LIMIT:]}"
     named = re.findall(r"\bW\d{4}\b", text.upper())
-    if found := [page for page in pages() if page.code in named] if named else []:
+    if found := pages(named):
         return found
     flat = " ".join(text.split())  # terminals and trackers wrap lines anywhere
     known = tomllib.loads((files("whynx.tools") / "messages.toml").read_text("utf-8"))["message"]
