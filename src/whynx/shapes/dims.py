@@ -27,6 +27,16 @@ def next_serial() -> int:
     return next(_serials)
 
 
+class _Era:
+    """Bounds and simplified forms are remembered until any symbol's knowledge changes."""
+
+    now = 0
+
+
+def knowledge_changed() -> None:
+    _Era.now = next_serial() + 1
+
+
 class Symbol:
     """An integer known only at run time. `Assumptions` narrows its bounds and sets its alias."""
 
@@ -49,11 +59,13 @@ class Symbol:
 class Function:
     """What no polynomial can say. Equal functions are one object."""
 
-    __slots__ = ("__weakref__", "arguments", "kind", "serial", "symbols")
+    __slots__ = ("__weakref__", "arguments", "bounded", "kind", "serial", "simplified", "symbols")
 
     def __init__(self, kind: FunctionKind, arguments: tuple[Dim, ...]) -> None:
         self.kind, self.arguments = kind, arguments
         self.symbols: frozenset[Symbol] = frozenset().union(*map(symbols_of, arguments))
+        self.bounded: tuple[int, Bound, Bound] = (-1, 0, 0)  # each with its era
+        self.simplified: tuple[int, Dim | None] = (-1, None)
         self.serial = next_serial()
 
     def __repr__(self) -> str:
@@ -69,11 +81,12 @@ Terms: TypeAlias = Mapping[Monomial, int]
 class Expr:
     """A dimension that is no plain integer: a sum of products of atoms."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "simplified", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+        self.simplified: tuple[int, Dim | None] = (-1, None)
 
     @property
     def atom(self) -> Atom | None:
@@ -87,15 +100,24 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+        return self is other or (
+            isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
+        )
 
     def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr) and other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr):
+            number = int(other)
+            return (
+                self if number == 1 else Expr({m: f * number for m, f in self.terms.items()}) if number else 0
+            )
         terms: dict[Monomial, int] = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
             monomial = tuple(sorted(left + right, key=lambda atom: atom.serial)) if right else left
@@ -286,27 +308,29 @@ def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
 
 def bounds(dim: Dim) -> tuple[Bound, Bound]:
     """The least and the greatest value that a dimension can have, by interval arithmetic."""
-    return _bounds(dim, {}) if isinstance(dim, Expr) else (dim, dim)
-
-
-def _bounds(dim: Dim, seen: dict[Atom, tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
+    if not isinstance(dim, Expr):
+        return dim, dim
     low: Bound = 0
     high: Bound = 0
-    for monomial, factor in terms_of(dim).items():
-        ends: tuple[Bound, Bound] = (factor, factor)
+    for monomial, factor in dim.terms.items():
+        least: Bound = factor
+        most: Bound = factor
         for atom in monomial:
-            if atom not in seen:
-                seen[atom] = _atom_bounds(atom, seen)
-            corners = [a * b if a and b else 0 for a in ends for b in seen[atom]]
-            ends = min(corners), max(corners)
-        low, high = low + ends[0], high + ends[1]
+            ends = (atom.low, atom.high) if isinstance(atom, Symbol) else _remembered_bounds(atom)
+            corners = [a * b if a and b else 0 for a in (least, most) for b in ends]
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
     return low, high
 
 
-def _atom_bounds(atom: Atom, seen: dict[Atom, tuple[Bound, Bound]]) -> tuple[Bound, Bound]:
-    if isinstance(atom, Symbol):
-        return atom.low, atom.high
-    (a_low, a_high), (b_low, b_high) = (_bounds(argument, seen) for argument in atom.arguments[-2:])
+def _remembered_bounds(atom: Function) -> tuple[Bound, Bound]:
+    if atom.bounded[0] != (era := _Era.now):
+        atom.bounded = (era, *_function_bounds(atom))
+    return atom.bounded[1:]
+
+
+def _function_bounds(atom: Function) -> tuple[Bound, Bound]:
+    (a_low, a_high), (b_low, b_high) = map(bounds, atom.arguments[-2:])
     match atom.kind:
         case "min":
             return min(a_low, b_low), min(a_high, b_high)
@@ -344,19 +368,34 @@ def substitute(dim: Dim, value_of: Callable[[Symbol], Dim | None], seen: dict[An
                 seen[atom] = Expr({(atom,): 1}) if value is None else value
         return seen[atom]
 
-    if (atom := dim.atom) is not None:
-        return rebuilt(atom)
+    return _with_atoms(dim, rebuilt)
+
+
+def _with_atoms(dim: Expr, value_of: Callable[[Atom], Dim]) -> Dim:
     total: Dim = 0
     for monomial, factor in dim.terms.items():
-        total = total + product(map(rebuilt, monomial)) * factor
+        total = total + product(map(value_of, monomial)) * factor
     return total
 
 
 def simplify(dim: Dim) -> Dim:
     """`dim` in the light of all that has been assumed since it was built."""
-    if not isinstance(dim, Expr) or (isinstance(atom := dim.atom, Symbol) and atom.alias is None):
+    if not isinstance(dim, Expr):
         return dim
-    return substitute(dim, lambda symbol: None if symbol.alias is None else simplify(symbol.alias))
+    if dim.simplified[0] != (era := _Era.now):
+        changed = {a: new for monomial in dim.terms for a in monomial if (new := _simpler(a)) is not None}
+        dim.simplified = era, _with_atoms(dim, lambda a: changed.get(a, Expr({(a,): 1}))) if changed else None
+    return dim if dim.simplified[1] is None else dim.simplified[1]
+
+
+def _simpler(atom: Atom) -> Dim | None:
+    """None where the atom stays as it is."""
+    if isinstance(atom, Symbol):
+        return None if atom.alias is None else simplify(atom.alias)
+    if atom.simplified[0] != (era := _Era.now):
+        new = FUNCTIONS[atom.kind](*map(simplify, atom.arguments))
+        atom.simplified = era, None if isinstance(new, Expr) and new.atom is atom else new
+    return atom.simplified[1]
 
 
 def example_of(dim: Dim) -> int | None:

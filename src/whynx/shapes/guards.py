@@ -13,6 +13,7 @@ from whynx.shapes.dims import (
     Symbol,
     bounds,
     example_of,
+    knowledge_changed,
     select_equal,
     simplify,
     symbols_of,
@@ -65,6 +66,8 @@ class Assumptions:
         for symbol, other in self._other_side.items():
             self._other_side[symbol] = _Knowledge(symbol.low, symbol.high, symbol.alias)
             symbol.low, symbol.high, symbol.alias = other
+        if self._other_side:
+            knowledge_changed()
 
     def add(self, guard: Guard) -> None:
         if (guard.value, guard.exact) not in self._known:
@@ -88,6 +91,7 @@ class Assumptions:
                 symbol.high = min(symbol.high, rest // -factor)
             if symbol.low == symbol.high:
                 symbol.alias = int(symbol.low)
+        knowledge_changed()
 
 
 _current: ContextVar[Assumptions] = ContextVar("assumptions")
