@@ -134,7 +134,7 @@ def multiply_cached_panel(
 
 
 def bands(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
-    """Each tile's first row and height. Two middling tiles keep the FMA units busy, where a thin one cannot."""
+    """Each tile's first row and height. Two middling tiles keep the FMA units busy; a thin one cannot."""
     row = cg.Variable(0)
     with cg.while_loop(lambda: row.value < rows):
         left = rows - row.value

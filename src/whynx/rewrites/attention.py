@@ -33,7 +33,7 @@ def attention(
     zeroed: str = "none",
     causal: str = "none",
 ) -> ir.Value | None:
-    """Attention on [batch, head, row, column] tensors, in float32. None where that would be no gain or less exact."""
+    """On [batch, head, row, column] tensors, in float32. None where that is no gain, or less exact."""
     dtype, depths = graph.info(q).dtype, (graph.shape(q)[3], graph.shape(v)[3])
     if dtype.itemsize > 4 or not all(isinstance(depth, int) and depth <= LARGEST_HEAD for depth in depths):
         return None

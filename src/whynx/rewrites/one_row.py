@@ -59,11 +59,16 @@ def _only_row(graph: TypedGraph, picker: ir.Node, axis: int, pick: _Pick) -> ir.
     region = _region(graph, picker, axis)
     if graph.shape(operand(picker))[axis] == 1 or not any(is_a(node, "MatMul") for node in region):
         return None
-    rows: dict[ir.Value, ir.Value] = {}
+    # The picks go first, so that a residual is there in time for a product's epilogue.
+    reads = [
+        (operand(node, position), along) for node, axes in region.items() for position, along in axes.items()
+    ]
+    rows = {read: pick(*read) for read in dict.fromkeys(reads) if read[0].producer() not in region}
+    result_axes = dict([(operand(picker), axis), *reads])
     for node, axes in reversed(region.items()):
         inputs = list(node.inputs)
         for position, along in axes.items():
-            inputs[position] = rows.get(operand(node, position)) or pick(operand(node, position), along)
+            inputs[position] = rows[operand(node, position), along]
         if is_a(node, "Reshape"):
             inputs[1] = _integers(
                 graph, *[0] * (axes[0] + 1), *map(int, graph.shape(node.outputs[0])[axes[0] + 1 :])
@@ -71,8 +76,8 @@ def _only_row(graph: TypedGraph, picker: ir.Node, axis: int, pick: _Pick) -> ir.
         attributes = {name: each.value for name, each in node.attributes.items() if name != "allowzero"}
         rebuilt = graph.add_node(f"{node.domain}.{node.op_type}", inputs, 1, **attributes)
         set_sources(rebuilt, node.meta.get("sources", ()))
-        rows[node.outputs[0]] = rebuilt.outputs[0]
-    return rows[operand(picker)]
+        rows[node.outputs[0], result_axes[node.outputs[0]]] = rebuilt.outputs[0]
+    return rows[operand(picker), axis]
 
 
 def _region(graph: TypedGraph, picker: ir.Node, axis: int) -> dict[ir.Node, _Axes]:

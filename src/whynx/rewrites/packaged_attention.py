@@ -48,7 +48,7 @@ def _has_elements(graph: TypedGraph, *tensors: ir.Value) -> bool:
 
 @rule(Stage.CANONICAL, "Attention")
 def adopt_standard_attention(graph: TypedGraph, node: ir.Node) -> _Results:
-    """Holds without soft caps, windows, cache lengths, a mask shorter than the keys, or a use of the scores."""
+    """Holds without soft caps, windows, cache lengths, a short mask, or a use of the scores."""
     query, key, value, mask, past_key, past_value, lengths = operands(node, 7)
     settings, dtype = graph.operator(node), graph.info(query).dtype
     if (
@@ -140,7 +140,7 @@ def _attend_past_padding(
     mask: ir.Value | None,
     bias: ir.Value | None,
 ) -> ir.Value | None:
-    # These operators give later keys the lowest float. That is as good as -inf only if no other score is as low.
+    # These give later keys the lowest float, which acts as -inf only if no other score is as low.
     if graph.info(q).dtype != FLOAT32 or (
         settings.unidirectional and (bias is not None or settings.mask_filter_value < -1e30)
     ):

@@ -1,4 +1,4 @@
-"""Merges the products that project one tensor into heads, such as Q, K and V, into one wider product."""
+"""Linear layers: they keep their operand's leading axes, and Q, K and V become one wider product."""
 
 from __future__ import annotations
 
@@ -20,6 +20,25 @@ class _Projection(NamedTuple):
     product: ir.Node
     last: ir.Node  # the product, or the Add of its bias
     bias: Array
+
+
+@rule(Stage.CANONICAL, "Reshape")
+def keep_leading_axes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Drops the Reshapes to a matrix and back that Gemm needs, which part a product from its epilogue."""
+    add = graph.producer(operand(node), "Add")
+    for value, bias in either_order(add) if add else [(operand(node), None)]:
+        product = graph.producer(value, "MatMul")
+        flatten = graph.producer(product.inputs[0] if product else None, "Reshape", "Flatten", shared=True)
+        if product is None or flatten is None or graph.info(operand(product, 1)).ndim != 2:
+            continue
+        x, (depth, columns) = operand(flatten), graph.shape(operand(product, 1))
+        shape = graph.shape(node.outputs[0])
+        if graph.shape(x) == (*shape[:-1], depth) and shape[-1:] == (columns,):
+            if bias is None:
+                return graph.add("MatMul", x, operand(product, 1))
+            if graph.shape(bias) == (columns,):
+                return graph.add("Add", graph.add("MatMul", x, operand(product, 1)), bias)
+    return None
 
 
 @rule(Stage.MERGE, "MatMul")

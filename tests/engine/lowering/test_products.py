@@ -33,7 +33,14 @@ def test_matmul_of_any_ranks(left, right, constant):
     check_plan(*one_node("MatMul", normal(*left), normal(*right), constant=constant))
 
 
-def test_bias_activation_and_residual_run_in_the_epilogue():
-    text = "g (float[B,S,40] x) => (float y) { m = MatMul(x, w) a = Add(m, b) r = Gelu(a) y = Add(x, r) }"
+@pytest.mark.parametrize(
+    "linear",
+    [
+        "m = MatMul(x, w) a = Add(m, b)",
+        "f = Flatten<axis=2>(x) m = Gemm(f, w, b) s = Shape(x) a = Reshape<allowzero=1>(m, s)",
+    ],
+)
+def test_bias_activation_and_residual_run_in_the_epilogue(linear):
+    text = f"g (float[B,S,40] x) => (float y) {{ {linear} r = Gelu(a) y = Add(x, r) }}"
     model = parse(text, w=normal(40, 40) / 6, b=normal(40))
     assert check_plan(model, *({"x": normal(*shape, 40)} for shape in [(2, 9), (1, 1), (0, 3)])) == ["matmul"]
