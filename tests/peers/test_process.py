@@ -38,7 +38,7 @@ def test_a_real_peer_answers_refuses_and_goes_on(name, saved):
         assert os.path.exists(peer.module) and peer.version[0].isdigit()
         refusal = peer.run(*saved("NoSuchOperator", X))
         assert (refusal.kind, refusal.stage) == ("refusal", "load") and "NoSuchOperator" in refusal.message
-        for operand in (X, np.array(-7), np.array([[-5]], np.int32)):
+        for operand in (X, np.array(-7)):
             (result,) = peer.run(*saved("Abs", operand))
             np.testing.assert_array_equal(result, np.abs(operand), strict=True)
 

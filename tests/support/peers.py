@@ -1,7 +1,9 @@
 """Peers for tests, and models with a place for a planted fault."""
 
+import atexit
 import os
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +36,15 @@ def real_peer(name):
         yield peer
 
 
+@cache
+def shared(fault):
+    """One process for all the tests of a fault."""
+    atexit.register((peer := planted(fault)).__exit__)
+    return peer
+
+
 def compared(model, feeds, peer):
-    with planted(peer) if isinstance(peer, str) else nullcontext(peer) as running:
-        return compare(load_model(model), feeds, running)
+    return compare(load_model(model), feeds, shared(peer) if isinstance(peer, str) else peer)
 
 
 def names(comparison):

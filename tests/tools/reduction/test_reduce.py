@@ -9,15 +9,14 @@ import pytest
 import whynx
 from benchmarks.models import CASES, ssd
 from tests.support.graphs import parse
-from tests.support.peers import FUSED, LAYOUT, LOOP, WEIGHTS, buried, compared, names, normal, planted
+from tests.support.peers import FUSED, LAYOUT, LOOP, WEIGHTS, buried, compared, names, normal, shared
 from whynx.formats import load_model
 from whynx.peers import Peer, find_peer
 from whynx.tools.reduction import reduce
 
 
 def reduced(model, feeds, fault, folder, **settings):
-    with planted(fault) as peer:
-        return reduce(load_model(model), feeds, folder, peer, **settings)
+    return reduce(load_model(model), feeds, folder, shared(fault), **settings)
 
 
 def written(folder):

@@ -73,6 +73,9 @@ def _kinds(root: Scope) -> Iterator[Kind]:
             outer = outer.parent
         invalid = {fault.site.node for fault in scope.faults}
         for node in needed_nodes(scope.body.graph, scope.body.graph.outputs):
+            for graph in subgraphs_of(node) if node.op_type == "If" else ():
+                if (node, graph) not in scope.children:  # the analysis skips a branch that no run takes
+                    scope.enter(node, scope.body.subgraph(graph), ())
             kind = Kind(node, scope)
             untyped = any(_type_of(info) is None for info in kind.operands)
             if untyped or node in invalid or node.op_identifier() in scope.body.model.functions:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+import whynx
 from whynx.diagnostics import escaped
 from whynx.formats import to_proto
 from whynx.peers import PeerSpec
@@ -93,7 +93,7 @@ def report(
     headline: str, lines: Iterable[str], model: ir.Model, steps: Sequence[str], peer: str | None
 ) -> str:
     versions = {
-        "whynx": importlib.metadata.version("whynx"),
+        "whynx": whynx.__version__,
         "onnx": onnx.__version__,
         "numpy": np.__version__,
         "Python": platform.python_version(),
