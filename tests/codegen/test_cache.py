@@ -31,7 +31,9 @@ def folder(tmp_path, monkeypatch):
 def compiles_of_a_fresh_start(number=7):
     loader._addresses.clear()
     before, out = cg.load_counts.compiled, np.zeros(1, np.int64)
-    delegate.specialise(number=number)(out)
+    [address] = cg.load([delegate.specialise(number=number)])
+    words = np.array([out.ctypes.data])
+    cg.entry_point(address)(cg.thread_context().address, words.ctypes.data)
     assert out[0] == number
     return cg.load_counts.compiled - before
 

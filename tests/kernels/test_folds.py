@@ -12,7 +12,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def tensors(innermost, dtype=np.float32):
     rng = np.random.default_rng(0)
-    for shape in [(0, 3, 2), (2, 3, 0), (40, 700, 3), *(2 ** rng.uniform(0, (3, 8, 6), (20, 3))).astype(int)]:
+    for shape in [
+        (0, 3, 2),
+        (2, 3, 0),
+        (40, 700, 3),
+        (2, 9, 150),
+        *(2 ** rng.uniform(0, (3, 8, 6), (20, 3))).astype(int),
+    ]:
         x = rng.normal(0, 5, (*shape[:2], 1 if innermost else shape[2])).astype(dtype)
         if x.size and x.dtype.kind == "f" and rng.random() < 0.5:
             x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf

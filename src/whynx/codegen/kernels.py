@@ -30,11 +30,13 @@ class Specialised(Routine):
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._source = Source(function)
+        self._known: dict[str, Specialised] = {}
         self.__doc__ = function.__doc__
 
     def specialise(self, **static: Any) -> Specialised:
         """Fix the keyword-only parameters, for the current target. Nothing is traced or compiled yet."""
-        return Specialised(self._source, static, target())
+        fresh = Specialised(self._source, static, target())
+        return self._known.setdefault(fresh.symbol, fresh)  # which may have its signature and address already
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from whynx.codegen import targets
-from whynx.codegen.scalars import Scalar, boolean, f32, i32
+from whynx.codegen.scalars import SIGNED, Scalar, boolean, f32, i32
 from whynx.codegen.values import (
     Index,
     Operand,
@@ -69,16 +69,21 @@ def smaller(a: Operand, b: Operand) -> Value:
     return select(x < y, x, y)
 
 
+def _nan_where(condition: Value, x: Value) -> Value:
+    """All ones is a NaN, and takes an OR where any other would take a blend."""
+    return select(condition, -1, x.view(SIGNED[x.scalar.size])).view(x.scalar)
+
+
 def maximum(a: Operand, b: Operand) -> Value:
     """The larger, or NaN if either is."""
     x, y = unify(a, b)
-    return select(is_nan(y), y, larger(y, x)) if x.scalar.is_float else larger(x, y)
+    return _nan_where(is_nan(y), larger(y, x)) if x.scalar.is_float else larger(x, y)
 
 
 def minimum(a: Operand, b: Operand) -> Value:
     """The smaller, or NaN if either is."""
     x, y = unify(a, b)
-    return select(is_nan(y), y, smaller(y, x)) if x.scalar.is_float else smaller(x, y)
+    return _nan_where(is_nan(y), smaller(y, x)) if x.scalar.is_float else smaller(x, y)
 
 
 def ceil_div(a: Index, b: Index) -> Value:

@@ -68,22 +68,23 @@ class Row(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """Neighbouring axes, one in each of the first `width` lanes. A fold gives a vector."""
+    """Neighbouring axes, one in each lane, or in the first `width`. A fold gives a vector."""
 
     start: Value
     length: Value
     scalar: Scalar
     stride: Value
-    width: Value
+    lanes: int
+    width: Value | None
 
     def _place(self, i: Value) -> Place:
-        return Place(self.start + i * self.stride, cg.lanes(self.scalar), self.width)
+        return Place(self.start + i * self.stride, self.lanes, self.width)
 
     def places(self) -> Iterator[Place]:
         return map(self._place, loop(self.length))
 
     def fold(self, fold: Fold, term: Callable[[Place], Value]) -> Value:
-        identity = cg.constant(fold.identity(self.scalar), self.scalar, cg.lanes(self.scalar))
+        identity = cg.constant(fold.identity(self.scalar), self.scalar, self.lanes)
         total = cg.Variable(identity)
         for block in loop(0, self.length, _STEPS_PER_BLOCK):
             partial = cg.Variable(identity)
@@ -102,14 +103,21 @@ def parallel_axes(
     """
     scalar = scalar.computed_as
     lanes = cg.lanes(scalar)
-    strips = 1 if innermost else cg.ceil_div(inner, lanes)
-    steps = length // lanes + 8 if innermost else length
-    for start, stop in cg.parallel_ranges(outer * strips, cycles=outer * strips * steps * cycles_per_vector):
-        for number in loop(start, stop):
-            if innermost:
+    cycles = (
+        outer * cycles_per_vector * (length // lanes + 8 if innermost else cg.ceil_div(inner, lanes) * length)
+    )
+    if innermost:
+        for start, stop in cg.parallel_ranges(outer, cycles=cycles):
+            for number in loop(start, stop):
                 yield Row(number * length, length, scalar), Place(number, 1, None)
-            else:
-                block, strip = cg.divide_toward_zero(number, strips)
-                column, width = strip * lanes, inner - strip * lanes
-                axis = Columns(block * length * inner + column, length, scalar, inner, width)
-                yield axis, Place(block * inner + column, lanes, width)
+        return
+    wide = _CHAINS * lanes  # whole cache lines, and independent accumulators
+    strips = cg.ceil_div(inner, wide)
+    for start, stop in cg.parallel_ranges(outer * strips, cycles=cycles):
+        for number in loop(start, stop):
+            block, strip = cg.divide_toward_zero(number, strips)
+            for is_whole in cg.both_ways((strip + 1) * wide <= inner):
+                for column in [strip * wide] if is_whole else loop(strip * wide, inner, lanes):
+                    extent = (wide, None) if is_whole else (lanes, inner - column)
+                    axis = Columns(block * length * inner + column, length, scalar, inner, *extent)
+                    yield axis, Place(block * inner + column, *extent)

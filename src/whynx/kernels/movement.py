@@ -103,10 +103,14 @@ def transpose_block(
                 square = [of.load((j + lane) * of_stride + i, lanes=side) for lane in range(side)]
                 for lane, row in enumerate(cg.transpose(square)):
                     to.store((i + lane) * to_stride + j, row)
-    with cg.otherwise():
-        for i in loop(rows):
-            for j in loop(columns):
-                to[i * to_stride + j] = of[j * of_stride + i]
+    with cg.otherwise():  # one side is thin, so the inner loop takes the other
+        tall = rows > columns
+        for outer in loop(cg.smaller(rows, columns)):
+            destination = to + outer * cg.select(tall, 1, to_stride)
+            source = of + outer * cg.select(tall, of_stride, 1)
+            to_step, of_step = cg.select(tall, to_stride, 1), cg.select(tall, 1, of_stride)
+            for i in loop(cg.larger(rows, columns), unroll=2):
+                destination[i * to_step] = source[i * of_step]
 
 
 @kernel

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from whynx import codegen as cg
 from whynx.codegen import Float, Int, Pointer, Scalar, Value, kernel
 from whynx.kernels.folding import MAXIMUM_IGNORING_NAN, SUM, Columns, Row, parallel_axes
-from whynx.kernels.functions import exp, exp_of_nonpositive, log1p
+from whynx.kernels.functions import exp_of_nonpositive, log1p
 from whynx.kernels.walking import Place
 
 
@@ -51,7 +51,9 @@ def _softmax_of(axis: Row | Columns, x: Pointer, out: Pointer, logarithm: bool) 
 def _log_of_total(axis: Row | Columns, shifted: Callable[[Place], Value]) -> Value:
     """The peak's own 1 stays out of the sum, so that a total just above it keeps its digits."""
     peaks = axis.fold(SUM, lambda place: (shifted(place) == 0).to(axis.scalar))
-    others = axis.fold(SUM, lambda place: cg.select(shifted(place) == 0, 0.0, exp(shifted(place))))
+    others = axis.fold(
+        SUM, lambda place: cg.select(shifted(place) == 0, 0.0, exp_of_nonpositive(shifted(place)))
+    )
     return log1p(others + (peaks - 1.0))
 
 
