@@ -51,9 +51,7 @@ def take_epilogue(
         [inputs[value] for value in present],
         [graph.info(value) for value in present],
     )
-    site.last = chain
-    purpose = site.builder.purpose
-    site.builder.purpose = purpose._replace(sources=(*purpose.sources, *chain.meta.get("sources", ())))
+    site.absorb(chain)
     return Epilogue(expression, (*own.operands, *kinds)), tensors
 
 

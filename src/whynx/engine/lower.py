@@ -58,7 +58,11 @@ def lower_graph(graph: TypedGraph, weights: Weights) -> Plan:
 
 def lower_nodes(values: Values) -> None:
     for node in values.graph.graph:
-        if not is_a(node, "ai.whynx.Output", "ai.whynx.Dims") and node.outputs[0] not in values.placed:
+        if (
+            not is_a(node, "ai.whynx.Output", "ai.whynx.Dims")
+            and node.outputs[0] not in values.placed
+            and node not in values.absorbed
+        ):
             _lower_node(values, node)
 
 

@@ -29,6 +29,13 @@ class Site:
         self.results: list[Info] = [self.graph.info(value) for value in node.outputs]
         self.last = node  # whose results the rule gives: another's, once it has taken an epilogue
 
+    def absorb(self, node: ir.Node) -> None:
+        """Compute this later node too, and give its results in place of one's own."""
+        self.last = node
+        self.values.absorbed.add(node)
+        purpose = self.builder.purpose
+        self.builder.purpose = purpose._replace(sources=(*purpose.sources, *node.meta.get("sources", ())))
+
     def has(self, index: int) -> bool:
         return index < len(self.node.inputs) and self.node.inputs[index] is not None
 

@@ -25,6 +25,7 @@ class Values:
     def __init__(self, builder: Builder, graph: TypedGraph, outer: Values | None = None) -> None:
         self.builder, self.graph, self.outer = builder, graph, outer
         self.placed: dict[ir.Value, Tensor | Storage] = {}
+        self.absorbed: set[ir.Node] = set()  # nodes that an earlier node's kernel computes
         self._copies: dict[tuple[ir.Value, tuple[int, ...] | None], Tensor] = {}
         self._waiting: dict[Symbol, list[Guard]] = {}
         self.add_guards(graph.assumptions.guards)

@@ -195,6 +195,33 @@ def test_a_network_stays_channels_last_and_fuses_all_that_is_elementwise():
     assert kernels == ["interleave", "convolve", "fold_windows", "convolve_3x3", "fold_windows", "reduce"]
 
 
+@pytest.mark.parametrize(
+    ("middle", "settings", "fuses"),
+    [
+        ("Relu (a)", "", True),
+        ("Add (a, x)", "", False),
+        ("Relu (a)", "<strides = [2, 1]>", False),
+        ("Relu (a)", "<pads = [0, 0, 0, 1]>", False),
+    ],
+)
+def test_depthwise_shares_a_kernel_with_the_pointwise_after_it(middle, settings, fuses):
+    model = parse(
+        f"""g (float[n, 20, h, w] x) => (y) {{
+            a = Conv <group = 20, pads = [1, 1, 1, 1]> (x, thin, shift)
+            b = {middle}
+            c = Conv {settings} (b, mixing, shift)
+            y = Relu (c)
+        }}""",
+        thin=normal(20, 1, 3, 3),
+        mixing=normal(20, 20, 1, 1),
+        shift=normal(20),
+    )
+    kernels = check(
+        model, *({"x": normal(n, 20, h, w)} for n, h, w in ((2, 50, 45), (1, 1, 1), (1, 2, 1700)))
+    )
+    assert ("convolve_separable" in kernels) == fuses
+
+
 def test_a_new_image_size_compiles_nothing():
     engine = Engine(load_model(residual_block()).model)
     before = cg.load_counts.compiled, cg.load_counts.cached

@@ -4,9 +4,12 @@ import pytest
 from tests.kernels.convolution.scenes import BIAS_RESIDUAL_RELU, Scene, assert_close, random_slides
 from tests.support.kernels import assert_compiles_everywhere, element_strides, guarded, guarded_empty
 from whynx.kernels.convolution.channelwise import Line, fold_windows
+from whynx.kernels.convolution.filters import pack_filters
+from whynx.kernels.convolution.separable import convolve_separable
 from whynx.kernels.convolution.staging import count_taps, interleave
 from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import apply, operand
+from whynx.kernels.tiles import product_tile
 
 
 @pytest.mark.parametrize(
@@ -55,6 +58,23 @@ def test_small_groups_mix_their_own_channels(every_tiling):
         )
 
 
+def test_separable_form_matches_numpy_for_any_windows_and_thread_count(every_tiling):
+    rng, tile = np.random.default_rng(4), product_tile()
+    between = Epilogue(apply("relu", apply("add", operand(0), operand(1))), ("column",))
+    kernel = convolve_separable.specialise(line=None, tile=tile, between=between, epilogue=BIAS_RESIDUAL_RELU)
+    for channels in (3, 20, 33, 70, 500, 900) * 2:
+        scene = Scene(rng, random_slides(rng), channels, 21)
+        patches = scene.patches()
+        weights, bias, mixing = (
+            guarded(rng.standard_normal(shape, np.float32))
+            for shape in (patches.shape[1:], channels, (21, channels))
+        )
+        filters = guarded(pack_filters(mixing[None, :, :, None], tile)), 1, 21, channels, channels
+        found = scene.run(kernel, weights, (bias,), filters)
+        assert_close(found, scene.finished(np.maximum((patches * weights).sum(1) + bias, 0) @ mixing.T))
+        np.testing.assert_array_equal(scene.run(kernel, weights, (bias,), filters, threads=9), found)
+
+
 def test_taps_inside_are_counted():
     rng = np.random.default_rng(1)
     for _ in range(40):
@@ -82,6 +102,7 @@ def test_interleaving_pads_and_cuts_lines(every_tiling):
     [
         lambda: fold_windows.specialise(fold="weighted", line=Line(3, 1)),
         lambda: fold_windows.specialise(fold="max"),
+        lambda: convolve_separable.specialise(line=None, tile=product_tile()),
         count_taps.specialise,
         interleave.specialise,
     ],

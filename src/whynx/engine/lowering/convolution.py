@@ -14,7 +14,7 @@ from whynx.engine import images
 from whynx.engine.epilogues import take_epilogue
 from whynx.engine.images import Slide
 from whynx.engine.sites import Site, lowers
-from whynx.engine.tensors import Tensor
+from whynx.engine.tensors import Tensor, estimate
 from whynx.engine.values import Unsupported
 from whynx.kernels.convolution import winograd
 from whynx.kernels.convolution.channelwise import fold_windows
@@ -26,6 +26,7 @@ from whynx.kernels.convolution.filters import (
     packed_shape,
     unpack_filters,
 )
+from whynx.kernels.convolution.separable import BAND_FLOATS, convolve_separable
 from whynx.kernels.convolution.staging import interleave
 from whynx.kernels.epilogues import PLAIN, Epilogue
 from whynx.kernels.expressions import apply, operand
@@ -46,11 +47,14 @@ def _filter_sizes(site: Site) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
-def _finish(site: Site) -> tuple[Epilogue, list[Tensor], Tensor]:
-    """The bias and the chain that follows, their operands, and room for the result."""
-    order = images.channels_last(site.results[0].ndim)
+def _epilogue(site: Site) -> tuple[Epilogue, list[Tensor]]:
+    """The bias and the chain that follows, and their operands."""
     own, operands = (_BIASED, [site.dense(2)]) if site.has(2) else (PLAIN, [])
-    return *take_epilogue(site, own, operands, order=order), site.new_result(order=order)
+    return take_epilogue(site, own, operands, order=images.channels_last(site.results[0].ndim))
+
+
+def _new_result(site: Site) -> Tensor:
+    return site.new_result(order=images.channels_last(site.results[0].ndim))
 
 
 @lowers("Conv")
@@ -79,7 +83,7 @@ def convolution(site: Site) -> Tensor:
         source = images.pixels_of(site)
         slides, tap_rows = images.slides_over(source, windows), int(packed.dims[-2])
     image = source, images.padding(site, groups * inputs), slides
-    epilogue, operands, result = _finish(site)
+    (epilogue, operands), result = _epilogue(site), _new_result(site)
     form = winograd.convolve_3x3 if is_winograd else convolve
     kernel = form.specialise(tile=tile, epilogue=epilogue)
     filters = packed, groups, outputs, inputs, tap_rows
@@ -142,12 +146,49 @@ def _channelwise(site: Site, windows: Sequence[Window], group: int, flops: Dim) 
             lambda packed, _: np.ascontiguousarray(np.moveaxis(packed, (-1, -2), (0, 1))),
         )
     image = source, images.padding(site, channels), images.slides_over(source, windows)
-    epilogue, operands, result = _finish(site)
-    kernel = fold_windows.specialise(
-        fold="weighted", line=images.line_of(windows), group=group, epilogue=epilogue
-    )
+    (epilogue, operands), line = _epilogue(site), images.line_of(windows)
+    if group == 1 and (after := _pointwise_after(site, epilogue)) is not None:
+        outputs = _filter_sizes(after)[0]
+        tile = convolution_tile(outputs)
+        filters = (
+            _packed(after, (1, outputs, channels, *[1] * len(windows)), tile),
+            1,
+            outputs,
+            channels,
+            channels,
+        )
+        site.absorb(after.node)
+        last, last_operands = _epilogue(after)
+        site.last = after.last
+        result = _new_result(site)
+        kernel = convolve_separable.specialise(line=line, tile=tile, between=epilogue, epilogue=last)
+        flops += 2 * result.size * channels
+        site.call(kernel, image, weights, operands, filters, images.whole(result), last_operands, flops=flops)
+        return result
+    result = _new_result(site)
+    kernel = fold_windows.specialise(fold="weighted", line=line, group=group, epilogue=epilogue)
     site.call(kernel, image, channels, weights, images.whole(result), operands, flops=flops)
     return result
+
+
+def _pointwise_after(site: Site, between: Epilogue) -> Site | None:
+    """The 1×1 convolution that alone reads this one's result, where the two gain from sharing a kernel."""
+    middle = site.last.outputs[0]
+    node = site.graph.consumer(middle, "Conv")
+    if node is None or site.graph.info(middle).dtype != FLOAT32 or {"row", "full"} & set(between.operands):
+        return None
+    after = Site(site.values, node, site.lower)
+    if any(value is not None and value.const_value is None for value in node.inputs[1:]):
+        return None
+    windows, weights = after.operator.windows(*after.operands), after.operands[1]
+    is_pointwise = all((w.kernel, w.stride, w.before, w.after) == (1, 1, 0, 0) for w in windows)
+    # Every band reads all the filters, so they must be small, and the image large.
+    gains = 0 < weights.size <= 2 * BAND_FLOATS and estimate(product(w.output for w in windows)) >= 1024
+    return (
+        after
+        if is_pointwise and after.operator.group == 1 and gains and weights.shape[1] <= BAND_FLOATS
+        else None
+    )
 
 
 def _aligned_copy(array: Array) -> Array:
@@ -211,7 +252,7 @@ def transposed_convolution(site: Site) -> Tensor:
     layout = "phases", groups, tile, *((window.stride, window.dilation) for window in windows)
     parts = site.builder.weights.packed([weight], layout, pack, unpack)
     source, zeros = images.pixels_of(site), images.padding(site, groups * inputs)
-    epilogue, operands, result = _finish(site)
+    (epilogue, operands), result = _epilogue(site), _new_result(site)
     kernel, steps = convolve.specialise(tile=tile, epilogue=epilogue), images.row_steps(result)
     strides = images.on_all_axes([1, *(window.stride for window in windows)], 1)
     for phase, part in zip(phases, parts):

@@ -1,0 +1,62 @@
+"""A depthwise convolution and the 1×1 convolution after it, with the image between them kept in the cache."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Length, Pointer, kernel
+from whynx.kernels.convolution.channelwise import Line, fold_windows
+from whynx.kernels.convolution.direct import convolve
+from whynx.kernels.convolution.filters import Filters
+from whynx.kernels.convolution.windows import Blocks, Image, Result
+from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
+from whynx.kernels.tiles import Tile
+from whynx.kernels.walking import offset, product, unravel
+
+BAND_FLOATS = 32 << 10
+
+
+@kernel
+def convolve_separable(
+    image: Image,
+    weights: Floats,
+    between_operands: Annotated[tuple[Pointer, ...], Length(lambda between: len(between.operands))],
+    filters: Filters,
+    result: Result,
+    operands: EpilogueOperands,
+    *,
+    line: Line | None,
+    tile: Tile,
+    between: Epilogue = PLAIN,
+    epilogue: Epilogue = PLAIN,
+) -> None:
+    """`fold_windows`, then `convolve`, a band at a time. A pixel has at most `BAND_FLOATS` channels.
+
+    `between` gives float32, and its operands are scalars or have one element for each channel.
+    """
+    cg.return_if(image.windows == 0)
+    *outer, down, along = image.axes
+    channels, planes, one = filters.inputs, product([axis.windows for axis in outer]), cg.as_value(1)
+    cycles = image.windows * channels * (filters.outputs + 2 * image.taps) // (2 * cg.lanes())
+    threads = cg.ceil_div(cg.useful_threads(cycles), planes)
+    pixels = BAND_FLOATS // channels
+    lines = Blocks(down.windows, most=cg.larger(pixels // along.windows, 1), wanted=threads, threads=threads)
+    threads = cg.ceil_div(threads, lines.count)
+    parts = Blocks(along.windows, most=pixels, wanted=threads, threads=threads)
+    for task in cg.parallel(planes * lines.count * parts.count, cycles=cycles):
+        *plane, y, x = unravel(task, [*(axis.windows for axis in outer), lines.count, parts.count])
+        starts, counts = zip(*((each, one) for each in plane), lines[y], parts[x])
+        axes = [
+            axis._replace(windows=count, before=axis.before - start * axis.stride)
+            for axis, start, count in zip(image.axes, starts, counts)
+        ]
+        band, steps = cg.scratch(cg.f32, BAND_FLOATS), (0, 0, counts[-1], 1)
+        fold_windows.specialise(fold="weighted", line=line, epilogue=between).call(
+            (image.data, image.padding, axes), channels, weights, (band, channels, 0, steps), between_operands
+        )
+        pointwise = [(count, step * channels, count, 1, 1, 1, 0) for count, step in zip(counts, steps)]
+        place = result._replace(first=result.first + offset(starts, result.steps))
+        convolve.specialise(tile=tile, epilogue=epilogue).call(
+            (band, band, pointwise), filters, place, operands
+        )
