@@ -2,12 +2,20 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support.kernels import assert_compiles_everywhere, element_strides, guarded, guarded_empty
+from tests.support.kernels import (
+    assert_compiles_everywhere,
+    element_strides,
+    guarded,
+    guarded_empty,
+    spills_in_hottest_block,
+)
 from whynx import codegen as cg
+from whynx.kernels.attention.panels import query_tile
 from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import apply, operand
 from whynx.kernels.matmul import batched_matmul, matmul
 from whynx.kernels.packing import pack_weights, unpack_weights
+from whynx.kernels.tiles import multiply_cached_panel, multiply_panels, product_tile
 
 EVERYTHING = Epilogue(
     apply(
@@ -90,3 +98,11 @@ def test_a_large_first_term_does_not_swallow_a_long_sum():
 def test_products_compile_for_every_target():
     assert_compiles_everywhere(lambda: matmul.specialise(epilogue=EVERYTHING, weights=cg.f16))
     assert_compiles_everywhere(lambda: batched_matmul.specialise(rank=0))
+
+
+@pytest.mark.parametrize("target", [cg.AVX512, cg.AVX2, cg.NEON], ids=lambda target: target.name)
+def test_the_tile_loops_keep_their_sums_in_registers(target):
+    with cg.use_target(target):
+        streamed = multiply_panels.specialise(tile=product_tile())
+        cached = multiply_cached_panel.specialise(tile=query_tile(), dense_rows=True)
+    assert spills_in_hottest_block(streamed) == spills_in_hottest_block(cached) == 0

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import mmap
+import re
 import struct
 import sys
 
@@ -80,6 +81,16 @@ def assert_compiles_everywhere(specialise):
             pending += [callee for callee in callees.values() if callee not in _checked]
             _checked.update(callees.values())
             assert undefined_symbols(cg.object_code(routine)) <= {*cg.IMPORTS, *callees}
+
+
+_PRODUCTS = re.compile(r"vfn?madd|vpdp|vpmadd|fmla|[su]dot|[su]mlal")
+_VECTOR_ON_STACK = re.compile(r"%[yz]mm\d+, -?\d*\(%rsp\)|\(%rsp\)\S*, %[yz]mm|\bq\d+, \[(sp|x29)")
+
+
+def spills_in_hottest_block(routine):
+    """How often the block with the most multiplications moves a vector to or from the stack."""
+    blocks = re.split(r"\n\.LBB", cg.assembly(routine))
+    return len(_VECTOR_ON_STACK.findall(max(blocks, key=lambda block: len(_PRODUCTS.findall(block)))))
 
 
 _checked = set()

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from whynx import codegen as cg
 from whynx.codegen import Floats, Index, Int, Pointer, Scalar, Value, kernel, loop
 
-_UNROLL = {4: 4, 5: 4, 6: 8}  # by a tile's rows; thinner ones wait for latency or memory anyway
 _RUN = 192  # terms summed in a register. Runs are then added up, which rounds far less than one long sum.
 _VECTORS_FOR_ONE_ROW = 8  # one row has too few sums in a panel to hide the latency of an FMA
 
@@ -143,6 +142,11 @@ def bands(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
         row.value += height
 
 
+def _unrolling(tile: Tile) -> int:
+    """Thin tiles wait for latency or memory anyway. In a long body of wide ones, LLVM spills the sums."""
+    return 1 if tile.rows < 4 else 2 if tile.vectors > 2 else 8 if tile.rows == 6 else 4
+
+
 def _multiply_tile(
     a: Matrix,
     panels: list[Pointer],
@@ -155,7 +159,7 @@ def _multiply_tile(
     lanes, rows = cg.lanes(), [a.data + i * a.row_stride for i in range(tile.rows)]
     for first in loop(0, cg.larger(depth, 1), _RUN):
         sums = cg.zeroed_registers(tile.rows, tile.vectors * len(panels))
-        steps = loop(first, cg.smaller(first + _RUN, depth), unroll=_UNROLL.get(tile.rows, 1))
+        steps = loop(first, cg.smaller(first + _RUN, depth), unroll=_unrolling(tile))
         for copy, k in enumerate(steps):
             weights = [
                 (panel + k * tile.width).load(j * lanes) for panel in panels for j in range(tile.vectors)
@@ -163,6 +167,8 @@ def _multiply_tile(
             if prefetch and (copy % 2 == 0 or tile.width > 16):
                 start, pace = prefetch
                 start.prefetch(k * pace, level=2)
+                if tile.width > 32:
+                    start.prefetch(k * pace + pace // 2, level=2)
             for i, row in enumerate(rows):
                 value = cg.splat(row[k * a.column_stride])
                 for j, weight in enumerate(weights):
