@@ -156,3 +156,9 @@ def test_message_stays_short_however_many_faults():
         session(model)
 
     assert len(str(caught.value)) < 4000
+
+
+def test_operator_newer_than_the_opset_says_when_it_came():
+    (found,) = refusal(parse("g (float[1] x) => (y) { y = Mish(x) }", opset=13))
+
+    assert "Mish came with opset 18" in found.help[0]

@@ -110,3 +110,36 @@ def test_tensor_that_memory_cannot_hold_names_the_input(monkeypatch):
     diagnostic = failure(model, {"size": [2**58]})
 
     assert (diagnostic.code.id, diagnostic.source) == ("W0802", Element("size", (0,)))
+
+
+def test_batch_and_length_baked_in_together_are_both_named():
+    model = parse("g (float[b, s, 8] x) => (y) { y = Reshape(x, heads) }", heads=[2, 7, 2, 4])
+
+    diagnostic = failure(model, {"x": zeros(4, 14, 8)})
+
+    assert diagnostic.headline == "x has shape [4, 14, 8], but [2, 7, 8] was baked in at export"
+    assert [repair.arguments["axis"] for repair in diagnostic.repairs] == [0, 1]
+
+
+def test_height_and_width_are_varied_together():
+    text = """g (float[1, 1, h, w] image) => (y) {
+        patches = MaxPool<kernel_shape = [16, 16], strides = [16, 16]>(image)
+        flat = Flatten(patches)
+        y = Add(flat, positions)
+    }"""
+
+    diagnostic = failure(parse(text, positions=zeros(196)), {"image": zeros(1, 1, 256, 256)})
+
+    assert diagnostic.headline.endswith("takes only sizes from 224 to 239")
+
+
+def test_first_of_no_detections_blames_the_data_not_the_index():
+    text = """g (float[n] scores) => (y) {
+        good = Greater(scores, cut)  kept = Compress(scores, good)  y = Gather(kept, first)
+    }"""
+
+    diagnostic = failure(parse(text, cut=np.float32(0.5), first=0), {"scores": zeros(3)})
+
+    assert (
+        diagnostic.headline == "kept.shape[0], from scores, is 0, but Gather (output y) reads index 0 of it"
+    )

@@ -42,7 +42,7 @@ def test_id_that_a_table_maps_to_a_bad_one_is_named_with_that_entry():
 
 
 def test_bad_constant_is_the_models_fault():
-    model = parse("g (float[n] x) => (y) { y = Gather(x, picks) }", picks=[0, 6])
+    model = parse("g (float[3] x) => (y) { y = Gather(x, picks) }", picks=[0, 6])
 
     diagnostic = failure(model, {"x": [1, 2, 3]})
 
@@ -173,3 +173,9 @@ class TestNotFinite:
         diagnostic = failure(model, {"x": [1, 2], "seen": [False, False]}, require_finite=True)
 
         assert diagnostic.location.op_type == "Softmax"
+
+
+def test_sum_that_equals_one_of_its_terms_is_not_called_a_copy():
+    model = "g (int64[n] a, int64[n] b) => (y) { total = ReduceSum(b) y = Div(a, total) }"
+
+    assert failure(model, {"a": [1] * 8, "b": [0] * 8}).headline.startswith("total[0], computed from b, is 0")

@@ -31,7 +31,7 @@ F32 = np.ones(3, np.float32)
 )
 def test_onnxruntimes_real_message_leads_to_the_code_that_check_gives(graph, feeds):
     model = parse(f"g {graph}")
-    with pytest.raises(Exception, match=".") as caught:
+    with pytest.raises(Exception, match=r".") as caught:
         run_onnxruntime(model, feeds)
 
     suggested = [code for found in explain(str(caught.value)) for code in found.codes]

@@ -175,7 +175,7 @@ def _counts_below(scope: Scope, counter: ir.Node, end: Dim, reason: str) -> Iter
 def _way_from_input(
     scope: Scope, value: ir.Value
 ) -> tuple[tuple[Scope, ir.Value], list[tuple[Scope, ir.Node]], int] | None:
-    """The input or Range whose elements a value holds, the nodes on the way, and the constant that they add."""
+    """The input or Range whose elements a value holds, the nodes on the way, and what they add."""
     way: list[tuple[Scope, ir.Node]] = []
     shift = 0
     for _ in range(200):  # a cycle has no end

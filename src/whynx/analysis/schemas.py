@@ -182,7 +182,7 @@ def _attribute_breaches(
     found: list[Breach] = []
     for name, kind in kinds:
         if name in formals:
-            expected = ir.AttributeType(int(formals[name].type))
+            expected = ir.AttributeType[formals[name].type.name]
             if kind != expected and "SPARSE" not in expected.name:
                 found.append(AttributeKind(name, kind.name.lower(), expected.name.lower()))
         elif not name.startswith("_") and (name not in known or opsets_with(signature, name)):
@@ -198,6 +198,16 @@ def versions_of(domain: str, op_type: str) -> list[OpSchema]:
         found.append(onnx.defs.get_schema(op_type, opset, domain))
         opset = found[-1].since_version - 1
     return found[::-1]
+
+
+@cache
+def is_premature(domain: str, op_type: str, opset: int | None) -> bool:
+    """Whether a standard operator came only with a later opset. onnxruntime had a few before ONNX did."""
+    if op_type in ("LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"):
+        return False
+    return opset is not None and any(
+        opset < first.since_version for first in versions_of(domain, op_type)[:1]
+    )
 
 
 def opsets_with(signature: Signature, attribute: str) -> list[int]:

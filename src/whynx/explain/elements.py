@@ -29,6 +29,7 @@ Spot = tuple[Array, int]  # an array and a flat index into it
 
 WORK_LIMIT = 150_000_000  # elements that origin rules may handle for one diagnostic
 STEP_WORK = 20_000  # what any one rule costs, in elements
+_EXTREMES = ("Max", "Min", "Clip", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool")
 MOST_GUESSES = 2
 FEW = 4  # up to this many elements of one operand are each traced
 
@@ -144,12 +145,11 @@ class ElementTracer:
                 crowd = crowd if crowd < 0 else crowd + len(positions)
         if moves:
             return copied
-        # A cast that loses nothing, a maximum, a sum with zeros: the one operand that counted.
-        sole = (
-            [*spots, *leads] if len({id(array) for array, _ in (*spots, *leads)}) == 1 and crowd >= 0 else []
-        )
-        if same := [spot for spot in sole if _is_same(spot[0].flat[spot[1]], term.value)]:
-            return same[0]
+        # An extreme is a copy of one element, and so is the result of a cast that loses nothing.
+        if birth.node.op_type in _EXTREMES or (len(spots) == 1 and not crowd):
+            for spot in (*spots, *leads):
+                if _is_same(spot[0].flat[spot[1]], term.value):
+                    return spot
         term.parts, term.leads, term.crowd = spots, leads, crowd
         return None
 

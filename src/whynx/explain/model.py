@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from whynx.analysis import analyse, analysed_nodes, certain_scopes, describe_inputs
 from whynx.analysis.reach import enter_skipped_bodies
-from whynx.analysis.schemas import Breach, IllegalType, MixedTypes, breaches
+from whynx.analysis.schemas import Breach, IllegalType, MixedTypes, breaches, is_premature
 from whynx.diagnostics import Diagnostic, Note, Repair
 from whynx.diagnostics.codes.models import BAD_ATTRIBUTE, IMPOSSIBLE_NODE, KNOWN_DIFFERENCE, STALE_ANNOTATION
 from whynx.diagnostics.faults import Fault, UnknownOperator
@@ -22,7 +22,7 @@ from whynx.explain.unknown import explain_unknown
 from whynx.explain.wiring import MOST_OF_A_KIND, irregular, shared_node_names, unbounded
 from whynx.explain.words import counted, short
 from whynx.formats import LoadedModel
-from whynx.interpreter import Scope
+from whynx.interpreter import Body, Place, Scope
 from whynx.ops.base import Operator
 from whynx.ops.differences import difference_of
 from whynx.shapes import Info
@@ -96,7 +96,7 @@ def _softened(diagnostic: Diagnostic, why: str) -> Diagnostic:
 def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator[Diagnostic]:
     scopes = list(root.walk())
     faults = [fault for scope in scopes for fault in scope.faults]
-    unknown = [fault for fault in faults if isinstance(fault, UnknownOperator)]
+    unknown = [*(fault for fault in faults if isinstance(fault, UnknownOperator)), *_premature(scopes)]
     yield from irregular(loaded.irregularities, root)
     yield from explain_unknown(unknown)
     told = {fault.site.node for fault in unknown}
@@ -134,6 +134,18 @@ def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator
             yield _softened(diagnostic, "only a run that reaches this node fails")
 
 
+def _premature(scopes: list[Scope]) -> Iterator[UnknownOperator]:
+    for scope in scopes:
+        for node in analysed_nodes(scope):
+            opset = scope.body.opset_of(node)
+            if is_premature(node.domain, node.op_type, opset) and not isinstance(
+                scope.body.step(node).action, Body
+            ):
+                fault = UnknownOperator(node.domain, node.op_type, opset)
+                fault.site = Place(scope, node, ())
+                yield fault
+
+
 def _breaches(found: list[tuple[Scope, ir.Node, Breach]]) -> Iterator[tuple[ir.Node, Diagnostic]]:
     """Each cause once: not again for each call of a function, nor where a wrong type is merely handed on."""
     mistyped = {node for _, node, breach in found if isinstance(breach, IllegalType | MixedTypes)}
@@ -163,8 +175,10 @@ def _differences(root: Scope) -> Iterator[Diagnostic]:
     for scope in root.walk():
         for node in analysed_nodes(scope):
             action = scope.body.step(node).action
-            if isinstance(action, Operator) and hasattr(action, "difference") and (
-                met := difference_of(action, list(map(scope.operand, node.inputs)))
+            if (
+                isinstance(action, Operator)
+                and hasattr(action, "difference")
+                and (met := difference_of(action, list(map(scope.operand, node.inputs))))
             ):
                 places.setdefault(str(met), []).append((scope, node))
     for text, (first, *rest) in places.items():
@@ -211,4 +225,3 @@ def _contradicts(value: ir.Value, info: Info, is_outermost: bool) -> bool:
     return len(value.shape) != info.ndim or any(
         isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
     )
-

@@ -35,6 +35,7 @@ from whynx.shapes import (
 )
 
 REACH = 1100  # how far each way candidates are sought
+SHORT_RUN = 64
 NODE_BUDGET = 4000  # nodes analysed to try candidates, beyond the first two tries
 Group = tuple[Dimension, ...]  # axes that change together
 
@@ -50,6 +51,7 @@ class Option:
     only: bool  # they leave one size in all
     period: int | None
     along: Mapping[Dimension, int]
+    span: tuple[int, int] | None  # they leave a short run of sizes, such as all that round to one grid
 
     @property
     def sizes(self) -> list[int]:
@@ -102,14 +104,25 @@ class Search:
         ]
 
     def options(self, axes: Sequence[Dimension]) -> Iterator[Option]:
-        """A way out for each of `axes` that has one."""
+        """A way out for each of `axes` that has one. An image's height and width are first tried together."""
         done: set[Dimension] = set()
+        sides = tuple(sorted((axis for axis in axes if axis.axis and axis in self.sizes), key=str))
+        is_image = len(sides) == 2 and sides[0].name == sides[1].name and self._feeds[sides[0].name].ndim >= 4
+        if is_image and (option := self._option(sides)):
+            yield option
+            return
         for axis in axes:
             if axis in self.sizes and axis not in done:
                 group = group_of(self._model, self.sizes, axis)
                 if option := self._option(group) or (self._option((axis,)) if len(group) > 1 else None):
                     done.update(option.group, option.along)
                     yield option
+
+    def works_with(self, changes: Mapping[Dimension, int]) -> bool:
+        sizes = dict(self.sizes)
+        for axis, size in changes.items():
+            sizes.update(dict.fromkeys(group_of(self._model, self.sizes, axis), size))
+        return self._works(sizes)
 
     def _option(self, group: Group) -> Option | None:
         size = self.sizes[group[0]]
@@ -132,7 +145,13 @@ class Search:
         period = None
         if below and above and below % (step := above - below) == 0 and step > 1:
             period = step if list(islice(upwards, 2)) == [above + step, above + 2 * step] else None
-        return Option(group, below, above, not low <= size <= high, low == high, period, along)
+        span = None
+        if below is None or above is None:
+            run = [below or above or 0, *islice(downwards if below else upwards, SHORT_RUN)]
+            if len(run) <= SHORT_RUN and max(run) - min(run) < len(run) and min(run) > 1:
+                span = min(run), max(run)
+        is_only = low == high or (span is not None and span[0] == span[1])
+        return Option(group, below, above, not low <= size <= high, is_only, period, along, span)
 
     def _candidates(
         self, group: Group, sizes: Mapping[Dimension, int]
@@ -155,7 +174,8 @@ class Search:
                 if all(_holds(g, substitute(g.value, _always(number))) for g in conditions):
                     yield number
 
-        down, up = min(size - 1, high), max(size + 1, low)
+        is_tried = all(sizes[axis] == size for axis in group)  # else the group's common size is a new one
+        down, up = min(size - is_tried, high), max(size + 1, low)
         downwards = passing(down, max(down - REACH, low - 1, 0), -1)
         return low, high, downwards, passing(up, min(up + REACH, high + 1), 1)
 

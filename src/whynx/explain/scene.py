@@ -11,12 +11,12 @@ import onnx_ir as ir
 
 from whynx.diagnostics import Code, Diagnostic, Dimension, Element, Note, Repair
 from whynx.explain.elements import ElementTracer, Spot, Term
-from whynx.explain.history import History, Supplied, arrays_in, index_within
+from whynx.explain.history import Birth, History, Supplied, arrays_in, index_within
 from whynx.explain.places import location_of, node_name, place_notes, source_notes
 from whynx.explain.sizes import Question, SizeTracer
 from whynx.explain.words import listed, literal, short, typed
 from whynx.interpreter import Site
-from whynx.shapes import type_name
+from whynx.shapes import Info, type_name
 
 
 @dataclass
@@ -44,12 +44,14 @@ class Scene:
         return node_name(self.node)
 
     def name_of(self, operand: Any) -> str:
-        own = (
-            value.name
-            for value, held in zip(self.site.step.inputs, self.site.operands)
-            if held is operand and value
-        )
-        return self.history.name_of(operand) or short(next(own, None)) or f"a {typed(operand)} value"
+        """A value from inside the node's own loop says which iteration made it."""
+        pairs = zip(self.site.step.inputs, self.site.operands)
+        own = next((value.name for value, held in pairs if value and held is operand), None)
+        name = self.history.name_of(operand) or short(own) or f"a {typed(operand)} value"
+        birth = self.history.parentage(operand)
+        if isinstance(birth, Birth) and birth.frame.caller is self.site.step and birth.frame.iterations:
+            return f"({name} of iteration {birth.frame.iterations[-1]})"
+        return name
 
     def spot(self, array: Any, index: int) -> Spot:
         """An element that a fault points at, within the operand that `array` is a view or a conversion of."""
@@ -77,7 +79,7 @@ class Scene:
 
     def describe(self, operand: Any, name: str | None = None) -> str:
         """`weight table float32[900, 16]`. A size that hidden values decided is hidden with them."""
-        kind = typed(operand)
+        kind = typed(operand) if isinstance(operand, np.ndarray | Info) else f"({typed(operand)})"
         if self.hide_values and isinstance(operand, np.ndarray):
             traces = (self.sizes.ask(Question("axis", operand, axis)) for axis in range(operand.ndim))
             sizes = ("?" if traced.tells_values else str(size) for size, traced in zip(operand.shape, traces))

@@ -14,6 +14,7 @@ from whynx.explain.sizes import Traced
 from whynx.explain.words import listed, short
 from whynx.shapes import Expr, Shaped, Symbol
 
+HEADLINE_FORMULA = 70  # characters
 READABLE_NAME = 24  # exporters' longer names for inner values tell less than the operand's place does
 _ORDINALS = ("first", "second", "third", "fourth")
 
@@ -59,6 +60,14 @@ def _is_plain(traced: Traced) -> bool:
     return isinstance(traced.formula, Expr) and isinstance(traced.formula.atom, Symbol)
 
 
+def readable_formula(traced: Traced) -> str | None:
+    """A product of sums is kept multiplied out, and then tells less than its inputs' names do."""
+    if not isinstance(formula := traced.formula, Expr):
+        return None
+    is_multiplied_out = len(formula.terms) > 2 and any(len(monomial) > 1 for monomial in formula.terms)
+    return None if is_multiplied_out else spelled(formula)
+
+
 def named_size(scene: Scene, size: Size) -> str:
     """By the input's own axis where the size is nothing else: `ids.shape[1] (600)`."""
     if isinstance(size, int):
@@ -72,6 +81,16 @@ def deciding_inputs(scene: Scene, traces: Iterable[Traced]) -> list[str]:
     """The inputs whose values reach a node that decides one of these sizes."""
     deciders = (traced.data for traced in traces if traced.data)
     return [each.name for birth in deciders for each in scene.history.inputs_behind(birth.operands)]
+
+
+def in_callers_terms(scene: Scene, side: Size, traced: Traced) -> str:
+    name = size_name(scene, side)
+    if (text := readable_formula(traced)) and len(text) <= HEADLINE_FORMULA:
+        return text
+    if sources := traced.free or deciding_inputs(scene, [traced]):
+        return f"{name}, from {listed(sources, limit=2)},"
+    is_anchor = len(traced.anchors) == 1 and not traced.path and not isinstance(side, Derived)
+    return str(traced.anchors[0]) if is_anchor else name
 
 
 def size_notes(scene: Scene, size: Size, traced: Traced) -> list[Note]:
@@ -89,7 +108,7 @@ def size_notes(scene: Scene, size: Size, traced: Traced) -> list[Note]:
     if traced.data is not None:
         inputs = listed(map(short, deciding_inputs(scene, [traced])), limit=3) or "its operands"
         text = f"{name} is {number}: {node_name(traced.data.node)} decides it from the values of {inputs}"
-    elif isinstance(traced.formula, Expr):
+    elif traced.formula is not None and readable_formula(traced):
         numbers = [] if number == "hidden" else [spelled(traced.formula, numbers=True), number]
         text = " = ".join([name, spelled(traced.formula), *numbers]) + path
     elif traced.free:

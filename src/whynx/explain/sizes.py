@@ -60,6 +60,10 @@ class Traced:
     data: Birth | None = None  # a node whose result's size depends on its operands' values
 
     @property
+    def is_callers(self) -> bool:
+        return bool(self.free or self.data)
+
+    @property
     def tells_values(self) -> bool:
         """Whether the inputs' values, not only their shapes, had a part in it, or may have had."""
         is_lost = self.formula is None and not self.free and not self.anchors
@@ -179,7 +183,10 @@ class SizeTracer:
         agreeing = (pair for pair in _expressions(birth, question) if example_of(pair[0]) == value)
         if (ruled := next(agreeing, None)) is None:
             return (yield from self._without_rule(birth, question, value))
-        found, meanings = ruled
+        found, meanings, taken_as_given = ruled
+        unchanged = isinstance(found, Expr) and isinstance(found.atom, Symbol)
+        if not unchanged and self.history.inputs_behind(taken_as_given):
+            return Traced(None, path=(birth,), data=birth)
         expression = _branches_taken(found)
         answers = {}
         for local in sorted(symbols_of(expression), key=lambda local: local.serial):
@@ -187,8 +194,7 @@ class SizeTracer:
         parts = list(answers.values())
         known = all(part.formula is not None for part in parts)
         formula = substitute(expression, lambda local: answers[local].formula) if known else None
-        # A size that a Slice cut short is the operand's own, but the cut is the news.
-        unchanged = isinstance(found, Expr) and isinstance(found.atom, Symbol)
+        # A size that a Slice cut short is the operand's own, but the cut is news: so `found` is judged.
         return merged(formula, parts, None if unchanged else birth)
 
     def _without_rule(self, birth: Birth, question: Question, value: int) -> Answering:
@@ -212,8 +218,13 @@ def _shapes_decide(action: Operator, operands: Sequence[Any]) -> bool:
     return first is not None and not any(isinstance(dim, Expr) for dim in first)
 
 
-def _expressions(birth: Birth, question: Question) -> Iterator[tuple[Dim, dict[Symbol, Question]]]:
-    """What the node's rule answers, with symbols for the integers in all its operands, then in fewer."""
+def _expressions(
+    birth: Birth, question: Question
+) -> Iterator[tuple[Dim, dict[Symbol, Question], list[Array]]]:
+    """What the node's rule answers, with symbols for the integers in all its operands, then in fewer.
+
+    With each answer come what its symbols stand for, and the operands whose values it took as they are.
+    """
     action = birth.step.action
     if not isinstance(action, Operator) or action.uses_context or birth.item is not None:
         return
@@ -232,7 +243,8 @@ def _expressions(birth: Birth, question: Question) -> Iterator[tuple[Dim, dict[S
         except (Undecidable, Fault):
             continue
         if found is not None and symbols_of(found) <= meanings.keys():
-            yield found, meanings
+            given = zip(birth.operands[symbolic:], infos[symbolic:])
+            yield found, meanings, [value for value, info in given if info and info.content is not None]
 
 
 def _stand_in(value: Any, with_entries: bool, meanings: dict[Symbol, Question]) -> Info | None:

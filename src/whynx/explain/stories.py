@@ -113,7 +113,8 @@ def tell(scene: Scene, spot: Spot, remark: str = "(hidden)") -> Story:
     subject, opening = _opening(scene, line, sources, inputs, value)
     is_sole = sources == 1 and not any(each.crowd for each in line)
     notes = scene.input_notes([root.element.name] if root.element and is_sole else inputs)
-    if root.is_input and str(root.element) not in opening:
+    crowds = _crowds(scene, line)
+    if root.is_input and not any(str(root.element) in text for text in (opening, *(n.text for n in crowds))):
         shown = "" if scene.hide_values else f" = {scene.value_of(root)}"
         notes.append(Note("likeliest", f"{label(scene, root)}{shown}, the largest input element behind it"))
     passed = [step.node for each in reversed(line) for step in each.steps]
@@ -122,7 +123,7 @@ def tell(scene: Scene, spot: Spot, remark: str = "(hidden)") -> Story:
     if root is not term and term.element:
         notes.append(Note("selects", f"{label(scene, term)}, which is {scene.value_of(term)}"))
     working = _working(scene, term)
-    notes += [*_crowds(scene, line), *working]
+    notes += [*crowds, *working]
     if scene.elements.exhausted:
         notes.append(Note("note", "the trace stops here: the value's history is too long to follow"))
     computed_by = [each.birth.node for each in reversed(line) if each.birth]

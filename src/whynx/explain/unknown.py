@@ -85,6 +85,7 @@ def _unknown_operators(operators: dict[tuple[str, str], list[UnknownOperator]]) 
             Note("used at", f"{place}{more}" if op_type in place else f"{short(op_type)}: {place}{more}")
         )
         advice.append(_advice(node, domain, op_type, faults[0].opset, scope.body.model))
+    is_standard = all(key in definitions() for key in operators)
     first = next(iter(operators.values()))[0].site
     subject = (
         f"the operator {names[0]}"
@@ -93,7 +94,7 @@ def _unknown_operators(operators: dict[tuple[str, str], list[UnknownOperator]]) 
     )
     return Diagnostic(
         UNKNOWN_OPERATOR,
-        f"whynx does not know {subject}",
+        f"the model's opsets lack {subject}" if is_standard else f"whynx does not know {subject}",
         tuple(notes),
         tuple(dict.fromkeys(advice))[:5],
         {"operators": [{"domain": domain, "op_type": op_type} for domain, op_type in operators]},
@@ -104,7 +105,10 @@ def _unknown_operators(operators: dict[tuple[str, str], list[UnknownOperator]]) 
 def _advice(node: ir.Node, domain: str, op_type: str, opset: int | None, model: ir.Model) -> str:
     known = definitions()
     if (domain, op_type) in known:
-        return f"{op_type} came with opset {min(known[domain, op_type])}, but the model imports {opset}"
+        first = max(
+            [min(known[domain, op_type]), *(s.since_version for s in versions_of(domain, op_type)[:1])]
+        )
+        return f"{op_type} came with opset {first}, but the model imports {opset}: export with a later one"
     if versions_of(domain, op_type):
         return f"{op_type} is a standard operator that whynx lacks: please report it"
     if hint := _DOMAIN_HINTS.get(domain) or (op_type in ("ATen", "PythonOp") and _FALLBACK):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from whynx.diagnostics import Diagnostic, Dimension, Note
+from whynx.diagnostics import Diagnostic, Dimension, Element, Note
 from whynx.diagnostics.codes.runs import BAD_VALUE, OUT_OF_RANGE
-from whynx.diagnostics.faults import Axis, BadValue, Fault, OutOfRange
+from whynx.diagnostics.faults import Axis, BadValue, Fault, OutOfRange, size_of
 from whynx.explain.history import Supplied, reads_only_shape
+from whynx.explain.input_sizes import too_long
 from whynx.explain.nearby import free_axes, group_of
 from whynx.explain.places import chain
 from whynx.explain.scene import Scene
-from whynx.explain.size_faults import too_long
-from whynx.explain.size_words import is_secret, named_size, size_notes
+from whynx.explain.size_words import deciding_inputs, in_callers_terms, is_secret, named_size, size_notes
 from whynx.explain.sizes import Question, Traced
 from whynx.explain.stories import Story, label, tell
 from whynx.explain.words import counted, listed, literal, nearest, short, typed
@@ -46,14 +46,23 @@ def out_of_range(scene: Scene, fault: OutOfRange) -> Diagnostic:
     name = story.source.name if story.source else scene.name_of(story.term.array)
     culprit = name if story.source_term in (story.term, None) else f"a value from {name}"
     limit = f"{fault.high + 1} or more" if story.term.value > fault.high else f"below {fault.low}"
+    headline = f"{story.opening}{':' if scene.is_secret(story.term) else ', but'} {reason}"
+    notes = story.notes
+    source: Element | Dimension | None = story.source
+    sizers = [*(item.name for item in bound.free), *deciding_inputs(scene, [bound])]
+    if fault.bound is not None and sizers and story.source and story.source.holder != "input":
+        # The index is the model's own, so the news is how short the caller made the axis.
+        reads = f"{scene.node_name} reads index {scene.value_of(story.term)} of it"
+        headline = f"{in_callers_terms(scene, fault.bound, bound)} is {size_of(fault.bound)}, but {reads}"
+        notes, source = [*scene.input_notes(sizers), *notes], next(iter(bound.free), None)
     return scene.diagnostic(
         OUT_OF_RANGE,
-        f"{story.opening}{':' if scene.is_secret(story.term) else ', but'} {reason}",
-        story.notes,
+        headline,
+        notes,
         [*after, *repeats],
         help=_range_advice(scene, fault, story, is_table),
         facts={**facts, "low": fault.low, "high": fault.high},
-        source=story.source,
+        source=source,
         cause=f"{culprit} is {limit}, at {scene.node_name}",
         written=story.computed_by,
     )
@@ -82,7 +91,7 @@ def _range_advice(scene: Scene, fault: OutOfRange, story: Story, table: bool) ->
     root = story.source_term
     if root is None or not root.is_input:
         is_fixed = not scene.history.inputs_behind(story.term.array) and root is not None
-        is_model = is_fixed and not (fault.bound is not None and scene.sizes.trace(fault.bound).free)
+        is_model = is_fixed and not (fault.bound is not None and scene.sizes.trace(fault.bound).is_callers)
         return ["the value is the model's own, so no feed can mend it"] if is_model else []
     advice = []
     if root is not story.term and (shift := _shift(scene, story)):
@@ -90,7 +99,7 @@ def _range_advice(scene: Scene, fault: OutOfRange, story: Story, table: bool) ->
             f"the model {'adds' if shift > 0 else 'subtracts'} {abs(shift)} first, "
             f"so {scene.name_of(root.array)} may hold at most {fault.high - shift}"
         )
-    if table:
+    if table and root.array.dtype.kind in "iu":
         advice.append("ids must be below the table's size: check that data and model use one vocabulary")
     elif root is story.term and root.value == fault.high + 1 and not scene.hide_values:
         advice.append("it is one too high: if the data counts from 1, subtract 1")
@@ -192,11 +201,11 @@ def _value_facts(scene: Scene, story: Story, marked: Array) -> dict[str, Any]:
 def _repeats(scene: Scene, operand: Array, marked: Array, wrong: str) -> list[Note]:
     if len(marked) < 2:
         return []
-    first, *terms = (scene.elements.term(*scene.spot(operand, int(index))) for index in marked[:4])
+    first, *terms = (tell(scene, scene.spot(operand, int(index))).source_term for index in marked[:4])
     shown = dict.fromkeys(
         label(scene, term) + ("" if scene.is_secret(term) else f" = {scene.value_of(term)}")
         for term in terms
-        if term.is_input and term.element != first.element
+        if term and first and term.is_input and term.element != first.element
     )
     text = f"{counted(len(marked) - 1, 'more element is', 'more elements are')} {wrong} here"
     if shown:

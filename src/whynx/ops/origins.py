@@ -11,7 +11,7 @@ from whynx.shapes import Array, Info, dims_array
 
 
 class Contribution(NamedTuple):
-    """`positions` are flat indices into the operand, through all members of a sequence; None means any of its elements."""
+    """`positions` are flat indices into the operand (through all of a sequence); None means any element."""
 
     operand: int
     positions: Array | None
@@ -63,8 +63,9 @@ class Selects(Elementwise):
 class Moves(Origin):
     """Data movement: the operator itself, run on arrays of element ids, tells where each element went.
 
-    `data` are the operands that are moved (none given: all of them). Id 0 stands for a fill value. An operator
-    with `chosen_by` may define `chosen_at(position, *operands)`: the index into that operand that picked.
+    `data` are the operands that are moved (none given: all of them). Id 0 stands for a fill value.
+    With `chosen_by`, the operator may define `chosen_at(position, *operands)`: where in that operand the
+    choice was made.
     """
 
     def __init__(self, *data: int, chosen_by: int | None = None) -> None:
