@@ -22,7 +22,8 @@ def peer_options(command: Command) -> Command:
     for add in (
         click.option(
             "--timeout",
-            type=click.FloatRange(min=0, min_open=True),
+            type=float,
+            callback=_require_positive,
             metavar="SECONDS",
             help="Time limit of one trial, past which the peer hangs. The default is 300.",
         ),
@@ -39,6 +40,14 @@ def peer_options(command: Command) -> Command:
     ):
         command = add(command)
     return command
+
+
+def _require_positive(
+    context: click.Context, parameter: click.Parameter, seconds: float | None
+) -> float | None:
+    if seconds is not None and not seconds > 0:
+        raise click.BadParameter(f"{seconds:g} is not above 0")
+    return seconds
 
 
 def chosen_peers(names: Sequence[str], program: str | None) -> list[PeerSpec]:

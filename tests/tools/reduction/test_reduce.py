@@ -26,7 +26,8 @@ def written(folder):
 
 def run_repro(folder):
     """From another folder, in a Python that cannot import whynx."""
-    start = f"import runpy, sys; sys.modules['whynx'] = None; runpy.run_path({str(folder / 'repro.py')!r}, run_name='__main__')"
+    run = f"runpy.run_path({str(folder / 'repro.py')!r}, run_name='__main__')"
+    start = f"import runpy, sys; sys.modules['whynx'] = None; {run}"
     return subprocess.run([sys.executable, "-c", start], capture_output=True, text=True, cwd=folder.parent)
 
 

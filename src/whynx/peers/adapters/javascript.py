@@ -106,6 +106,14 @@ BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome", "msedge")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
+def find_browser() -> str:
+    names = [os.environ["WHYNX_CHROMIUM"]] if os.environ.get("WHYNX_CHROMIUM") else BROWSERS
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        raise ImportError(f"there is no `{names[0]}` to run")
+    return program
+
+
 class Node:
     def __init__(self, package: Path, folder: Path) -> None:
         node = shutil.which("node")
@@ -155,10 +163,7 @@ class Web:
     def __init__(self, package: Path, folder: Path) -> None:
         from playwright.sync_api import sync_playwright
 
-        names = [os.environ["WHYNX_CHROMIUM"]] if os.environ.get("WHYNX_CHROMIUM") else BROWSERS
-        program = next(filter(None, map(shutil.which, names)), None)
-        if program is None:
-            raise ImportError(f"there is no `{names[0]}` to run")
+        program = find_browser()
         (folder / "page.html").write_text(
             f'<script>{TRIAL}{WEB}</script><script src="ort.min.js"></script>'
             "<script>ort.env.wasm.numThreads = 1;"

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from whynx.analysis import describe_inputs
 from whynx.diagnostics.faults import Fault, Stopped
 from whynx.formats import Weight
-from whynx.interpreter import Body, Frame, Run
+from whynx.interpreter import Body, Frame, Run, Scope
 from whynx.interpreter.bodies import needed_nodes, reads_of, subgraphs_of
 from whynx.ops.base import Operator
 from whynx.shapes.elements import onnx_type
@@ -224,12 +225,23 @@ class _Source:
             initializers=weights,
             name="part",
         )
-        return Case(assemble(self.body.model, graph, self.body.opsets), feeds), copier.copies
+        piece = Case(assemble(self.body.model, graph, self.body.opsets), feeds)
+        if any(value.type is None for value in piece.outputs):
+            _declare_unanswered(piece)
+        return piece, copier.copies
+
+
+def _declare_unanswered(case: Case) -> None:
+    """An output that has no value still needs a type. Where it has no shape either, any rank will do."""
+    for value, info in zip(case.outputs, Scope(case.body).analyse(describe_inputs(case.graph))):
+        if value.type is None and info.kind == "tensor" and info.element_type is not None:
+            value.type = ir.TensorType(onnx_type(info.dtype))
+            value.shape = ir.Shape([None] * (1 if info.dims is None else info.ndim))
 
 
 def declare(value: ir.Value, content: Any, like: ir.Value, *, sizes: bool) -> None:
     """Give `value` the type and the rank of `content`, or else the type that `like` declares."""
-    value.type = like.type
+    value.type, value.shape = like.type, like.shape if content is None else None
     if isinstance(content, np.ndarray) and not isinstance(like.type, ir.OptionalType):
         value.type = ir.TensorType(onnx_type(content.dtype))
         value.shape = ir.Shape(content.shape if sizes else [None] * content.ndim)
