@@ -12,9 +12,9 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Registers, Value, kernel, loop
 from whynx.kernels.convolution.products import Piece, store_finished
 from whynx.kernels.convolution.windows import (
-    Blocks,
     Image,
     Result,
+    cut,
     locate_rows,
     locate_taps,
     most_windows,
@@ -74,9 +74,9 @@ def fold_windows(
         cg.useful_threads(cycles),
         cg.smaller(_MOST_WINDOWS * step // _PATCH, most_windows(walked.taps)),
     )
-    blocks = Blocks(walked.windows, most=most, wanted=2 * threads - 1, threads=threads, multiple=step)
-    for task in cg.parallel(blocks.count, cycles=cycles):
-        first, count = blocks[task]
+    blocks = cut(walked.windows, most=most, wanted=2 * threads - 1, threads=threads, multiple=step)
+    for task in cg.parallel(blocks.pieces, cycles=cycles):
+        first, count = blocks.block(task)
         sources = locate_taps(walked, first, count)
         places = locate_rows(result, image, first, count, (1, 1, 1, _PATCH // step))
         for at in loop(0, count, step):

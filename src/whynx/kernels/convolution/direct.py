@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
 from whynx.kernels.convolution.filters import Filters
@@ -20,6 +22,7 @@ from whynx.kernels.convolution.windows import (
     Image,
     Result,
     Table,
+    cut,
     locate_rows,
     locate_taps,
     most_windows,
@@ -35,18 +38,20 @@ _TASKS_PER_THREAD = 4
 _LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
 
 
-def _split(image: Image, filters: Filters, tile: Tile, threads: Value) -> tuple[Blocks, Blocks]:
+@kernel
+def _split(windows: Int, taps: Int, filters: Filters, threads: Int, pieces: cg.Ints, *, tile: Tile) -> None:
     """Tasks are blocks of windows by strips of panels. More threads first cut the windows finer."""
     panels = cg.ceil_div(filters.outputs, tile.width)
-    widest = cg.larger(_WEIGHT_FLOATS // (image.taps * filters.inputs * tile.width), 1)
+    widest = cg.larger(_WEIGHT_FLOATS // (taps * filters.inputs * tile.width), 1)
     cached = cg.larger(_PIXEL_FLOATS // (filters.inputs * filters.groups), _FEWEST_WINDOWS)
-    most = cg.smaller(cg.smaller(cached, _MOST_WINDOWS), most_windows(image.taps))
+    most = cg.smaller(cg.smaller(cached, _MOST_WINDOWS), most_windows(taps))
     tasks = cg.ceil_div(cg.select(threads > 1, threads * _TASKS_PER_THREAD, 1), filters.groups)
     wanted = cg.larger(cg.ceil_div(tasks, cg.ceil_div(panels, widest)), threads)
-    wanted = cg.smaller(wanted, cg.ceil_div(image.windows, _FEWEST_WINDOWS // 2))
-    blocks = Blocks(image.windows, most=most, wanted=wanted, threads=threads, multiple=tile.rows)
-    sharing = cg.ceil_div(threads, blocks.count * filters.groups)
-    return blocks, Blocks(panels, most=widest, wanted=cg.ceil_div(tasks, blocks.count), threads=sharing)
+    wanted = cg.smaller(wanted, cg.ceil_div(windows, _FEWEST_WINDOWS // 2))
+    blocks = cut(windows, most=most, wanted=wanted, threads=threads, multiple=tile.rows)
+    sharing = cg.ceil_div(threads, blocks.pieces * filters.groups)
+    strips = cut(panels, most=widest, wanted=cg.ceil_div(tasks, blocks.pieces), threads=sharing)
+    pieces[0], pieces[1] = blocks.pieces, strips.pieces
 
 
 @kernel
@@ -69,21 +74,21 @@ def convolve(
     cycles = (
         cg.larger(image.windows, 4) * filters.groups * all_panels * (panel_floats + 128) // (2 * cg.lanes())
     )
-    blocks, strips = _split(image, filters, tile, cg.useful_threads(cycles))
-    across = filters.groups * strips.count
-    for task in cg.parallel(blocks.count * across, cycles=cycles):
+    pieces = cg.local(cg.i64, 2)
+    _split.specialise(tile=tile).call(image.windows, taps, filters, cg.useful_threads(cycles), pieces)
+    blocks, strips = Blocks(image.windows, pieces[0], tile.rows), Blocks(all_panels, pieces[1])
+    across = filters.groups * strips.pieces
+    for task in cg.parallel(blocks.pieces * across, cycles=cycles):
         block, strip = cg.divide_toward_zero(task, across)
-        group, part = cg.divide_toward_zero(strip, strips.count)
-        (first, count), (first_panel, panels) = blocks[block], strips[part]
+        group, part = cg.divide_toward_zero(strip, strips.pieces)
+        (first, count), (first_panel, panels) = blocks.block(block), strips.block(part)
         sources = locate_taps(image, first, count, group * filters.inputs)
         rows = locate_rows(result, image, first, count)
 
         weights = filters.data + (group * all_panels + first_panel) * panel_floats
         upcoming = cg.select_pointer(strip + 1 < across, weights + panels * panel_floats, filters.data)
-        ahead, pace = (
-            cg.Variable(upcoming.address),
-            cg.ceil_div(UNROLL * width * 4, cg.ceil_div(count, tile.rows)),
-        )
+        ahead = cg.Variable(upcoming.address)
+        pace = cg.ceil_div(UNROLL * width * 4, cg.ceil_div(count, tile.rows))
         for window, height in EvenTiles(count, tile):
             pixels, places = sources.skipping(window), [rows.at(0, window + i) for i in range(tile.rows)]
             for panel in loop(panels):
@@ -97,24 +102,38 @@ def convolve(
                 for in_registers in cg.both_ways(fast) if is_cheap(epilogue) else [False]:
                     if in_registers:
                         totals = _sum_tile(pixels, factors, taps, tile, ahead, pace)
-                        pieces = [Piece(totals[i, j], places[i], column + j * cg.lanes()) for i, j in totals]
-                        store_finished(pieces, result, operands, epilogue)
+                        parts = [Piece(totals[i, j], places[i], column + j * cg.lanes()) for i, j in totals]
+                        store_finished(parts, result, operands, epilogue)
                         continue
                     sums = cg.local(cg.f32, tile.rows * width)
                     _multiply.specialise(tile=tile).call(
                         pixels, height, factors, taps, sums, ahead.value, pace
                     )
                     ahead.value += taps * (filters.inputs // UNROLL) * pace
-                    for offsets, left in panel_vectors(columns, tile):
-                        together = 1 if is_cheap(epilogue) or left is not None else max(4 // tile.vectors, 1)
-                        for top in loop(0, height, together):
-                            ys = [cg.smaller(top + i, height - 1) for i in range(together)]
-                            pieces = [
-                                Piece(sums.load(y * width + x), rows.at(0, window + y), column + x)
-                                for y in ys
-                                for x in offsets
-                            ]
-                            store_finished(pieces, result, operands, epilogue, left)
+                    _finish(
+                        sums, rows.skipping(window), height, column, columns, result, operands, tile, epilogue
+                    )
+
+
+def _finish(
+    sums: Floats,
+    rows: Table,
+    height: Value,
+    column: Value,
+    columns: Value,
+    result: Result,
+    operands: Sequence[cg.Pointer],
+    tile: Tile,
+    epilogue: Epilogue,
+) -> None:
+    for offsets, left in panel_vectors(columns, tile):
+        together = 1 if is_cheap(epilogue) or left is not None else max(4 // tile.vectors, 1)
+        for top in loop(0, height, together):
+            ys = [cg.smaller(top + i, height - 1) for i in range(together)]
+            pieces = [
+                Piece(sums.load(y * tile.width + x), rows.at(0, y), column + x) for y in ys for x in offsets
+            ]
+            store_finished(pieces, result, operands, epilogue, left)
 
 
 def _sum_tile(

@@ -9,7 +9,7 @@ from whynx.codegen import Floats, Length, Pointer, kernel
 from whynx.kernels.convolution.channelwise import Line, fold_windows
 from whynx.kernels.convolution.direct import convolve
 from whynx.kernels.convolution.filters import Filters
-from whynx.kernels.convolution.windows import Blocks, Image, Result
+from whynx.kernels.convolution.windows import Image, Result, cut
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 from whynx.kernels.tiles import Tile
 from whynx.kernels.walking import offset, product, unravel
@@ -41,12 +41,12 @@ def convolve_separable(
     cycles = image.windows * channels * (filters.outputs + 2 * image.taps) // (2 * cg.lanes())
     threads = cg.ceil_div(cg.useful_threads(cycles), planes)
     pixels = BAND_FLOATS // channels
-    lines = Blocks(down.windows, most=cg.larger(pixels // along.windows, 1), wanted=threads, threads=threads)
-    threads = cg.ceil_div(threads, lines.count)
-    parts = Blocks(along.windows, most=pixels, wanted=threads, threads=threads)
-    for task in cg.parallel(planes * lines.count * parts.count, cycles=cycles):
-        *plane, y, x = unravel(task, [*(axis.windows for axis in outer), lines.count, parts.count])
-        starts, counts = zip(*((each, one) for each in plane), lines[y], parts[x])
+    lines = cut(down.windows, most=cg.larger(pixels // along.windows, 1), wanted=threads, threads=threads)
+    threads = cg.ceil_div(threads, lines.pieces)
+    parts = cut(along.windows, most=pixels, wanted=threads, threads=threads)
+    for task in cg.parallel(planes * lines.pieces * parts.pieces, cycles=cycles):
+        *plane, y, x = unravel(task, [*(axis.windows for axis in outer), lines.pieces, parts.pieces])
+        starts, counts = zip(*((each, one) for each in plane), lines.block(y), parts.block(x))
         axes = [
             axis._replace(windows=count, before=axis.before - start * axis.stride)
             for axis, start, count in zip(image.axes, starts, counts)

@@ -102,25 +102,33 @@ def locate_rows(result: Result, image: Image, first: Value, count: Value, patch:
     return table
 
 
-class Blocks:
-    """Windows cut into even blocks of at most `most`, each starting at a multiple.
+class Blocks(NamedTuple):
+    """`total` windows cut into `pieces` even blocks, each starting at a multiple."""
 
-    Where there are enough, each thread gets as many. It then has the same part of the image in every
-    layer, and finds its input in its own cache.
+    total: Value
+    pieces: Value
+    multiple: int = 1
+
+    def block(self, number: Value) -> tuple[Value, Value]:
+        """Its first window, and how many it has."""
+        units = cg.ceil_div(self.total, self.multiple)
+        first, stop = (
+            cg.divide_toward_zero(units * each, self.pieces)[0] * self.multiple
+            for each in (number, number + 1)
+        )
+        return first, cg.smaller(stop, self.total) - first
+
+
+def cut(total: Value, *, most: Index, wanted: Index, threads: Value, multiple: int = 1) -> Blocks:
+    """Blocks of at most `most` windows, and at least the `wanted` number if there are enough.
+
+    Each thread gets as many. It then has the same part of the image in every layer, and finds its input in
+    its own cache.
     """
-
-    def __init__(
-        self, total: Value, *, most: Index, wanted: Index, threads: Value, multiple: int = 1
-    ) -> None:
-        self._total, self._multiple, self._units = total, multiple, cg.ceil_div(total, multiple)
-        count = cg.larger(cg.ceil_div(self._units, most // multiple), wanted)
-        count = cg.select(count > threads, cg.ceil_div(count, threads) * threads, count)
-        self.count = cg.smaller(count, self._units)
-
-    def __getitem__(self, number: Value) -> tuple[Value, Value]:
-        """A block's first window, and how many it has."""
-        first, stop = (self._units * each // self.count * self._multiple for each in (number, number + 1))
-        return first, cg.smaller(stop, self._total) - first
+    units = cg.ceil_div(total, multiple)
+    pieces = cg.larger(cg.ceil_div(units, most // multiple), wanted)
+    pieces = cg.select(pieces > threads, cg.ceil_div(pieces, threads) * threads, pieces)
+    return Blocks(total, cg.smaller(pieces, units), multiple)
 
 
 def _inside(position: Value, axis: Axis) -> Value:

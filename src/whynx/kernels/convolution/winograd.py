@@ -33,7 +33,7 @@ from whynx.kernels.convolution.transforms import (
     pixels_transform,
     products_transform,
 )
-from whynx.kernels.convolution.windows import Blocks, Image, Result, Table, locate_rows, locate_taps
+from whynx.kernels.convolution.windows import Image, Result, Table, cut, locate_rows, locate_taps
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 from whynx.kernels.tiles import Tile
 from whynx.kernels.walking import vectors
@@ -96,11 +96,11 @@ def _convolve_patches(
     threads = cg.useful_threads(cycles)
     # Each block transforms its filters again, and each strip its pixels: cut no finer than the threads need.
     fitting = _PLANE_FLOATS // (filters.inputs + 2 * _DEPTH) - _FEWEST_ROWS
-    blocks = Blocks(total, most=cg.smaller(fitting, _MOST_PATCHES), wanted=1, threads=threads)
-    strips = cg.smaller(cg.ceil_div(threads, blocks.count), panels)
-    for task in cg.parallel(blocks.count * strips, cycles=cycles):
+    blocks = cut(total, most=cg.smaller(fitting, _MOST_PATCHES), wanted=1, threads=threads)
+    strips = cg.smaller(cg.ceil_div(threads, blocks.pieces), panels)
+    for task in cg.parallel(blocks.pieces * strips, cycles=cycles):
         block, strip = cg.divide_toward_zero(task, strips)
-        first, count = blocks[block]
+        first, count = blocks.block(block)
         padded = cg.larger(count, cg.ceil_div(count, tile.rows) * _FEWEST_ROWS)
         pixels = cg.scratch(cg.f32, PRODUCTS * _PLANE_FLOATS)
         sums = cg.scratch(cg.f32, PRODUCTS * (_MOST_PATCHES + _FEWEST_ROWS) * tile.width)
