@@ -9,10 +9,12 @@ from tests.support.kernels import assert_compiles_everywhere, guarded, guarded_e
 from whynx import codegen as cg
 from whynx.kernels.caches import extend_cache, place_tokens
 from whynx.kernels.packing import pack_weights
-from whynx.kernels.quantised.block_products import Coding, block_matmul
+from whynx.kernels.quantised.block_products import block_matmul
+from whynx.kernels.quantised.blocks import Coding
 from whynx.kernels.quantised.dynamic import quantise_dynamically
 from whynx.kernels.quantised.integer_products import integer_matmul, stage_rows
 from whynx.kernels.quantised.integer_weights import Dot, pack_integers
+from whynx.kernels.quantised.rounded_rows import round_rows
 from whynx.kernels.quantised.tables import gather_blocks
 from whynx.kernels.rotary import rotate
 from whynx.ops.quantization import DynamicQuantizeLinear
@@ -36,7 +38,12 @@ def integer_product(a, a_zeros, b, threads=3):
     stage_rows.specialise(source=source, dot=b.dot)(guarded(a), staged, totals, rows, depth, threads=threads)
     out = guarded_empty((rows, b.shifts.size), np.int32)
     left = staged, words, guarded(a_zeros), 1, totals
-    right = guarded(b.codes), guarded(b.totals), 0 if b.zeros is None else guarded(b.zeros)
+    right = (
+        guarded(b.codes),
+        [guarded(x) for x in b.repeats],
+        guarded(b.totals),
+        0 if b.zeros is None else guarded(b.zeros),
+    )
     kernel = integer_matmul.specialise(source=source, dot=b.dot)
     assert kernel(left, right, out, rows, words, b.shifts.size, (), threads=threads) == 0
     return out
@@ -49,7 +56,7 @@ def test_integer_products_are_exact_by_every_method(left, source):
         for dtype in (np.int8, np.uint8):
             a, b = codes((rows, depth), source), codes((depth, columns), dtype)
             a_zeros, b_zeros = codes(rows, source), codes(columns, dtype)
-            packed = pack_integers(b, b_zeros, dot=Dot(left, False))
+            packed = pack_integers(b, b_zeros, dot=Dot(left, narrow=left == cg.u8))
             np.testing.assert_array_equal(packed.unpacked(), b, strict=True)
             expected = (a.astype(int) - a_zeros[:, None]) @ (b.astype(int) - b_zeros)
             np.testing.assert_array_equal(integer_product(a, a_zeros, packed), expected)
@@ -59,8 +66,15 @@ def test_integer_products_are_exact_by_every_method(left, source):
 def test_pairs_of_products_never_saturate(weight):
     a, b = np.full((7, 64), 255, np.uint8), np.full((64, 20), weight, np.int8)
     packed = pack_integers(b, None)
-    assert packed.dot.small_weights == (abs(weight) <= 64)
     assert (integer_product(a, np.zeros(7, np.uint8), packed) == 64 * 255 * weight).all()
+
+
+@cg.kernel
+def one_dot_product(a: cg.Pointer, b: cg.Pointer, out: cg.Int32s, *, narrow: bool):
+    left = cg.dot_operand(narrow=narrow)
+    sums = cg.narrow_sums() if narrow else cg.zeros(cg.i32)
+    sums = cg.dot_products(sums, a.of(left).load(), b.of(cg.SIGNED[left.size]).load(), narrow=narrow)
+    out.store(0, cg.widened_sums(sums))
 
 
 @pytest.mark.parametrize(
@@ -74,13 +88,11 @@ def test_pairs_of_products_never_saturate(weight):
         (cg.NEON, "i8mm", "usdot"),
     ],
 )
-@pytest.mark.parametrize("small", [False, True])
-def test_each_target_multiplies_with_its_own_instruction(base, feature, instruction, small):
+@pytest.mark.parametrize("narrow", [False, True])
+def test_each_target_multiplies_with_its_own_instruction(base, feature, instruction, narrow):
     machine = dataclasses.replace(base.machine, features=f"{base.machine.features},+{feature}")
     with cg.use_target(dataclasses.replace(base, machine=machine, features=base.features | {feature})):
-        kernel = integer_matmul.specialise(source=cg.u8, dot=Dot(cg.dot_operand(small_weights=small), small))
-        [inner] = [each for each in kernel.trace().callees.values() if "panel" in each.name]
-    assert instruction in cg.assembly(inner)
+        assert instruction in cg.assembly(one_dot_product.specialise(narrow=narrow))
 
 
 @pytest.mark.usefixtures("every_tiling")
@@ -96,12 +108,33 @@ def test_dynamic_quantisation_gives_the_definitions_codes():
             np.testing.assert_array_equal(actual, expected)
 
 
-def block_product(a, fields, scales, zeros, coding, threads):
+def coded_matrix(depth, columns, coding):
+    shape, top = (columns, -(-depth // coding.block)), 2**coding.bits
+    fields = rng.integers(top, size=(columns, shape[1] * coding.block), dtype=np.uint32)
+    scales = (rng.standard_normal(shape) / top).astype(coding.scales.name)
+    zeros = {
+        "middle": np.full(shape, top // 2, np.uint8),
+        "integer": rng.integers(top, size=shape, dtype=np.uint8),
+        "real": rng.random(shape, np.float32) * top,
+    }[coding.zeros]
+    matrix = (fields - zeros.repeat(coding.block, 1).astype(float)) * scales.repeat(coding.block, 1)
+    return fields, scales, zeros, matrix
+
+
+def block_product(a, fields, scales, zeros, coding, threads, in_bytes=False):
     shifts = np.arange(coding.per_word, dtype=np.uint32) * coding.bits
     words = (fields.reshape(len(fields), -1, coding.per_word) << shifts).sum(2, dtype=np.uint32)
-    b = [guarded(pack_weights(each.T)) for each in (words, scales, zeros)]
-    out, kernel = guarded_empty((len(a), len(fields))), block_matmul.specialise(coding=coding)
-    assert kernel(guarded(a), a.shape[1], b, out, *a.shape, len(fields), (), threads=threads) == 0
+    b, rounded = [guarded(pack_weights(each.T)) for each in (words, scales, zeros)], (0, 0)
+    if in_bytes:
+        rounded = guarded_empty(a.shape, np.int8), guarded_empty((len(a), scales.shape[1], 2))
+        round_rows.specialise(coding=coding)(
+            guarded(a), a.shape[1], rounded, len(a), scales.shape[1], threads=threads
+        )
+    out, kernel = (
+        guarded_empty((len(a), len(fields))),
+        block_matmul.specialise(coding=coding, in_bytes=in_bytes),
+    )
+    assert kernel(guarded(a), a.shape[1], rounded, b, out, *a.shape, len(fields), (), threads=threads) == 0
     return out
 
 
@@ -111,21 +144,33 @@ def block_product(a, fields, scales, zeros, coding, threads):
 )
 def test_block_products_match_the_expanded_matrix(coding):
     for rows, depth, columns in [(1, 512, 130), (1, 37, 3), (2, 1, 1), (7, 515, 70), (270, 64, 17)]:
-        shape, top = (columns, -(-depth // coding.block)), 2**coding.bits
-        fields = rng.integers(top, size=(columns, shape[1] * coding.block), dtype=np.uint32)
-        scales = (rng.standard_normal(shape) / top).astype(coding.scales.name)
-        zeros = {
-            "middle": np.full(shape, top // 2, np.uint8),
-            "integer": rng.integers(top, size=shape, dtype=np.uint8),
-            "real": rng.random(shape, np.float32) * top,
-        }[coding.zeros]
-        matrix = (fields - zeros.repeat(coding.block, 1).astype(float)) * scales.repeat(coding.block, 1)
+        fields, scales, zeros, matrix = coded_matrix(depth, columns, coding)
         for special in (0.0, np.inf, np.nan):
             a = rng.standard_normal((rows, depth), np.float32)
             a[0, -1] = special
             actual = block_product(a, fields, scales, zeros, coding, threads=1)
             np.testing.assert_allclose(actual, a @ matrix[:, :depth].T, rtol=1e-5, atol=2e-5)
             np.testing.assert_array_equal(block_product(a, fields, scales, zeros, coding, threads=5), actual)
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize("coding", [Coding(4, 128), Coding(2, 16, cg.f16, "real")])
+def test_rounded_rows_lose_only_their_rounding(coding):
+    for rows, depth, columns in [(1, 256, 130), (7, 128, 70), (135, 128, 3)]:
+        fields, scales, zeros, matrix = coded_matrix(depth, columns, coding)
+        a = rng.standard_normal((rows, depth), np.float32)
+        a[0, : coding.block] = 1  # the largest sums there can be
+        blocks = a.reshape(rows, -1, coding.block)
+        peaks = abs(blocks).max(2, keepdims=True)
+        rounded = (np.rint(blocks * (127 / peaks)) * (peaks / 127)).reshape(a.shape)
+        actual = block_product(a, fields, scales, zeros, coding, 3, in_bytes=True)
+        np.testing.assert_allclose(actual, rounded @ matrix.T, rtol=1e-5, atol=2e-5)
+        for special in (
+            a * np.float32(1e-36),
+            *(np.where(np.arange(depth) == 5, x, a) for x in (np.inf, np.nan)),
+        ):
+            actual = block_product(special, fields, scales, zeros, coding, 3, in_bytes=True)
+            np.testing.assert_allclose(actual, special @ matrix.T, rtol=1e-5, atol=2e-41)
 
 
 def test_a_row_does_not_overflow_before_its_scale():
@@ -139,7 +184,8 @@ def test_a_row_does_not_overflow_before_its_scale():
     [
         lambda: integer_matmul.specialise(source=cg.i8, dot=Dot(cg.i16, False)),
         lambda: stage_rows.specialise(source=cg.i8, dot=Dot(cg.u8, True)),
-        lambda: block_matmul.specialise(coding=Coding(4, 32)),
+        lambda: block_matmul.specialise(coding=Coding(4, 32), in_bytes=True),
+        lambda: round_rows.specialise(coding=Coding(4, 32)),
         lambda: gather_blocks.specialise(bits=4, has_zeros=True, index=cg.i64, scalar=cg.f16),
         lambda: rotate.specialise(interleaved=True),
         lambda: place_tokens.specialise(causal=True),

@@ -8,6 +8,8 @@ from tests.support.plans import check_plan
 from whynx.engine import Engine
 from whynx.formats import load_model
 from whynx.interpreter import Interpreter, Run
+from whynx.kernels.quantised.blocks import Coding
+from whynx.kernels.quantised.rounded_rows import gains_from_rounding
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 rng = np.random.default_rng(0)
@@ -95,7 +97,7 @@ def test_a_dynamic_product_applies_its_scale_and_bias():
     assert kernels[-1] == "integer_matmul"
 
 
-def block_model(bits, block, depth, dtype=np.float32, zeros=None, bias=False, columns=150):
+def block_model(bits, block, depth, dtype=np.float32, zeros=None, bias=False, columns=150, level=1):
     blocks = -(-depth // block)
     points = {
         None: None,
@@ -114,7 +116,7 @@ def block_model(bits, block, depth, dtype=np.float32, zeros=None, bias=False, co
         normal(columns).astype(dtype) if bias else None,
     ]
     constant = [index for index, each in enumerate(operands) if index and each is not None]
-    settings = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": 4}
+    settings = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": level}
     model, _ = one_node("MatMulNBits", *operands, constant=constant, **settings, **MICROSOFT)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
     return model, *({"x0": normal(rows, depth).astype(dtype)} for rows in (1, 9))
@@ -132,6 +134,11 @@ def block_model(bits, block, depth, dtype=np.float32, zeros=None, bias=False, co
 def test_block_products(settings):
     tolerance = 2e-3 if "dtype" in settings else 1e-5
     assert check_plan(*block_model(**settings), rtol=tolerance, atol=tolerance)[-1] == "block_matmul"
+
+
+def test_operands_are_rounded_to_bytes_where_the_node_asks():
+    kernels = check_plan(*block_model(4, 32, 96, zeros="integer", bias=True, level=4), rtol=0, atol=0.05)
+    assert ("round_rows" in kernels) == gains_from_rounding(Coding(4, 32))
 
 
 @pytest.mark.parametrize(

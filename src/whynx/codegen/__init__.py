@@ -19,7 +19,7 @@ from whynx.codegen.control import (
 from whynx.codegen.cores import default_thread_count
 from whynx.codegen.halves import rounded_to
 from whynx.codegen.imports import IMPORTS, c_math, clock
-from whynx.codegen.integers import SMALL_WEIGHT, add_dot_products, dot_operand
+from whynx.codegen.integers import dot_operand, dot_products, narrow_sums, widened_sums
 from whynx.codegen.kernels import Kernel, Specialised, kernel
 from whynx.codegen.loader import load, load_counts
 from whynx.codegen.memory import CACHE_LINE, Pointer, local, scratch, select_pointer
@@ -100,7 +100,6 @@ __all__ = [
     "NEON",
     "SCRATCH_BYTES",
     "SIGNED",
-    "SMALL_WEIGHT",
     "TARGETS",
     "UNSIGNED",
     "Context",
@@ -122,7 +121,6 @@ __all__ = [
     "Target",
     "Value",
     "Variable",
-    "add_dot_products",
     "aligned_empty",
     "all_lanes",
     "any_lane",
@@ -142,6 +140,7 @@ __all__ = [
     "default_thread_count",
     "divide_toward_zero",
     "dot_operand",
+    "dot_products",
     "entry_point",
     "f16",
     "f32",
@@ -169,6 +168,7 @@ __all__ = [
     "loop",
     "maximum",
     "minimum",
+    "narrow_sums",
     "object_code",
     "otherwise",
     "parallel",
@@ -204,6 +204,7 @@ __all__ = [
     "vector_of",
     "when",
     "while_loop",
+    "widened_sums",
     "with_lane",
     "zeroed_registers",
     "zeros",

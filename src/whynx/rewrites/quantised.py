@@ -162,6 +162,8 @@ def plain_block_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     dtype, settings = graph.info(a).dtype, graph.operator(node)
     if dtype == FLOAT32 and bias is None:
         return None
-    attributes = {name: getattr(settings, name) for name in ("K", "N", "bits", "block_size")}
+    attributes = {
+        name: getattr(settings, name) for name in ("K", "N", "bits", "block_size", "accuracy_level")
+    }
     result = graph.add("com.microsoft.MatMulNBits", as_type(graph, a), *weights, **attributes)
     return as_type(graph, plus(graph, result, bias and as_type(graph, bias)), dtype)

@@ -14,15 +14,18 @@ from whynx.engine.tensors import Tensor
 from whynx.engine.values import Unsupported
 from whynx.formats import Weight
 from whynx.kernels.packing import pack_weights, unpack_weights
-from whynx.kernels.quantised.block_products import Coding, block_matmul
+from whynx.kernels.quantised.block_products import block_matmul
+from whynx.kernels.quantised.blocks import Coding
 from whynx.kernels.quantised.dynamic import quantise_dynamically
 from whynx.kernels.quantised.integer_products import INTEGER_SUMS, integer_matmul, stage_rows
 from whynx.kernels.quantised.integer_weights import IntegerWeights, pack_integers
+from whynx.kernels.quantised.rounded_rows import gains_from_rounding, round_rows
 from whynx.kernels.quantised.tables import gather_blocks
 from whynx.ops.quantization import UINT8
 from whynx.shapes import FLOAT32, Array, Dim, ceil_div, is_integer, product
 
-_LARGEST_BLOCK = 1024  # a block of a panel is expanded at once
+_INT8_LEVEL = 4
+_BLOCK_SIZES = (16, 32, 64, 128, 256, 512)
 
 
 def _weights(site: Site, *indices: int) -> list[Weight]:
@@ -64,7 +67,7 @@ def integer_product(site: Site) -> Tensor:
         a = staged
     epilogue, operands = take_epilogue(site, INTEGER_SUMS)
     result, kernel = site.new_result(), integer_matmul.specialise(source=source, dot=b.dot, epilogue=epilogue)
-    left, right = (a, words, zeros, zero_stride, totals), (b.codes, b.totals, b.zeros)
+    left, right = (a, words, zeros, zero_stride, totals), (b.codes, b.repeats, b.totals, b.zeros)
     site.call(kernel, left, right, result, rows, words, columns, operands, flops=2 * rows * depth * columns)
     return result
 
@@ -80,12 +83,12 @@ def _row_zero_points(site: Site) -> tuple[Tensor, Dim]:
 
 @lowers("com.microsoft.MatMulNBits")
 def block_product(site: Site) -> Tensor:
-    """The sums are float32 at every `accuracy_level`."""
+    """The operand stays float32, unless the node's `accuracy_level` asks for int8."""
     site.require_type(FLOAT32)
     settings = site.operator
     if site.has(4) or site.has(5) or site.operands[1].size == 0:
         raise Unsupported("its blocks are no runs of its depth")
-    if settings.block_size * settings.bits % 32 or settings.block_size > _LARGEST_BLOCK:
+    if settings.block_size not in _BLOCK_SIZES:
         raise Unsupported(f"no kernel for blocks of {settings.block_size}")
     codes, scales, *zero_points = _weights(site, 1, 2, 3)
     zeros: Any = "middle" if not site.has(3) else "integer" if is_integer(site.operands[3].dtype) else "real"
@@ -96,10 +99,24 @@ def block_product(site: Site) -> Tensor:
         _zero_point_panels(site, zero_points[0], coding) if zero_points else None,
     )
     (a, a_stride), rows = rows_of(site, 0), product(site.operands[0].shape[:-1])
+    in_bytes = (
+        settings.accuracy_level == _INT8_LEVEL
+        and settings.K % coding.block == 0
+        and gains_from_rounding(coding)
+    )
+    rounded: tuple[Tensor | None, ...] = None, None
+    if in_bytes:
+        rounded = tuple(
+            site.builder.allocate(FLOAT32, (rows, settings.blocks, words)) for words in (coding.block // 4, 2)
+        )
+        site.call(round_rows.specialise(coding=coding), a, a_stride, rounded, rows, settings.blocks)
     epilogue, operands = take_epilogue(site)
-    result, kernel = site.new_result(), block_matmul.specialise(coding=coding, epilogue=epilogue)
+    result, kernel = (
+        site.new_result(),
+        block_matmul.specialise(coding=coding, in_bytes=in_bytes, epilogue=epilogue),
+    )
     sizes = rows, settings.K, settings.N
-    site.call(kernel, a, a_stride, b, result, *sizes, operands, flops=2 * product(sizes))
+    site.call(kernel, a, a_stride, rounded, b, result, *sizes, operands, flops=2 * product(sizes))
     return result
 
 

@@ -34,6 +34,7 @@ class Columns(NamedTuple):
     """The arrays of `IntegerWeights`. Without zeros, that pointer is null."""
 
     codes: Pointer
+    repeats: tuple[Int32s, Int32s, Pointer]
     totals: Int32s
     zeros: Int32s
 
@@ -73,7 +74,7 @@ def integer_matmul(
     dot: Dot,
     epilogue: Epilogue = INTEGER_SUMS,
 ) -> None:
-    """out[rows, columns] = epilogue(the product), where out is dense. a had the type `source` before staging."""
+    """out[rows, columns] = epilogue(the product), densely. `source` is a's type before staging."""
     grid, width = Grid(1, rows, 2 * words, columns, _BLOCK_ROWS), product_tile().width
     for task in cg.parallel(grid.blocks, cycles=grid.cycles):
         block, sums = grid.block(task), cg.scratch(cg.i32, _BLOCK_ROWS * BLOCK_COLUMNS)
@@ -85,7 +86,8 @@ def integer_matmul(
         for j in loop(0, block.columns, width):
             column = block.column + j
             zeros = cg.select_pointer(b.zeros.address == 0, b.zeros, b.zeros + column)
-            panel = Columns(b.codes + column * words * dot.group, b.totals + column, zeros)
+            repeats = b.repeats[0] + column // width, b.repeats[1], b.repeats[2]
+            panel = Columns(b.codes + column * words * dot.group, repeats, b.totals + column, zeros)
             _multiply_panel.specialise(source=source, dot=dot).call(left, panel, sums + j, block.rows, words)
         finish(sums, block, out, columns, epilogue, operands)
 
@@ -95,17 +97,23 @@ def _multiply_panel(
     a: Rows, b: Columns, sums: Int32s, rows: Int, words: Int, *, source: Scalar, dot: Dot
 ) -> None:
     """The next panel is fetched meanwhile."""
-    tile, lanes = product_tile(), cg.lanes()
-    step = tile.width * dot.group
+    tile, lanes = _integer_tile(), cg.lanes()
+    step, (bounds, repeated, halves) = tile.width * dot.group, b.repeats
     pace, ahead = cg.ceil_div(step, cg.ceil_div(rows, tile.rows)), cg.Variable(words * step)
     for row, height in bands(rows, tile):
-        out = sums + row * BLOCK_COLUMNS
         for case in cg.switch(height, range(1, tile.rows + 1)):
+            products = cg.zeroed_registers(case, tile.vectors, cg.i32)
             starts = [a.words + (row + i) * a.stride for i in range(case)]
-            products = _multiply_tile(starts, b.codes, words, dot, (b.codes + ahead.value, pace))
+            for copy, k in enumerate(loop(words, unroll=2 if case == tile.rows else 1)):
+                if copy % 2 == 0:
+                    b.codes.prefetch(ahead.value + k * pace, level=2)
+                _add_step(products, [start[k] for start in starts], b.codes + k * step, dot)
+            for n in loop(bounds[0].to(cg.i64), bounds[1].to(cg.i64)) if dot.narrow else ():
+                _add_step(products, [start[repeated[n]] for start in starts], halves + n * step, dot)
             for i, j in products:
                 zero = a.zeros.of(source)[(row + i) * a.zero_stride].to(cg.i32) + _shift(source, dot)
-                out.store(i * BLOCK_COLUMNS + j * lanes, products[i, j] - zero * b.totals.load(j * lanes))
+                result = products[i, j] - zero * b.totals.load(j * lanes)
+                (sums + row * BLOCK_COLUMNS).store(i * BLOCK_COLUMNS + j * lanes, result)
         ahead.value += pace * words
     with cg.when(b.zeros.address != 0):
         for row in loop(rows):
@@ -113,20 +121,16 @@ def _multiply_panel(
             out.store(0, out.load(lanes=tile.width) - a.totals[row] * b.zeros.load(lanes=tile.width))
 
 
-def _multiply_tile(
-    rows: list[Pointer], panel: Pointer, words: Value, dot: Dot, prefetch: tuple[Pointer, Value]
-) -> cg.Registers:
-    tile, each = Tile(len(rows), product_tile().vectors), cg.lanes() * dot.group
-    sums, (ahead, pace) = cg.zeroed_registers(*tile, cg.i32), prefetch
-    for copy, k in enumerate(loop(words, unroll=2 if tile.rows > 3 else 1)):
-        weights = [
-            panel.of(cg.i8).load((k * tile.vectors + j) * each, lanes=each) for j in range(tile.vectors)
-        ]
-        weights = [weight.to(cg.SIGNED[dot.left.size]) for weight in weights]
-        if copy % 2 == 0:
-            ahead.prefetch(k * pace, level=2)
-        for i, row in enumerate(rows):
-            codes = cg.splat(row[k]).view(dot.left)
-            for j, weight in enumerate(weights):
-                sums[i, j] = cg.add_dot_products(sums[i, j], codes, weight, small_weights=dot.small_weights)
-    return sums
+def _integer_tile() -> Tile:
+    """Without an instruction that multiplies and adds, products need registers of their own."""
+    return product_tile()._replace(rows=5)
+
+
+def _add_step(sums: cg.Registers, words: list[Value], codes: Pointer, dot: Dot) -> None:
+    each = cg.lanes() * dot.group
+    stored = [codes.of(cg.i8).load(j * each, lanes=each) for j in range(product_tile().vectors)]
+    weights = [vector.to(cg.SIGNED[dot.left.size]) for vector in stored]
+    for i, j in sums:
+        sums[i, j] = cg.dot_products(
+            sums[i, j], cg.splat(words[i]).view(dot.left), weights[j], narrow=dot.narrow
+        )

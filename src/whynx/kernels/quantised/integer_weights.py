@@ -11,12 +11,15 @@ from whynx import codegen as cg
 from whynx.codegen import Scalar
 from whynx.kernels.tiles import product_tile
 
+_LARGEST_PAIR = 128  # times 255, it still fits in int16
+_MOST_REPEATS = 0.25  # of all words; past this, multiplying in int16 is faster
+
 
 class Dot(NamedTuple):
-    """How a product multiplies: the type that its left operand is staged as, and the range of its weights."""
+    """How a product multiplies: the type that its left operand is staged as, and whether that is `narrow`."""
 
     left: Scalar
-    small_weights: bool
+    narrow: bool = False
 
     @property
     def group(self) -> int:
@@ -24,11 +27,20 @@ class Dot(NamedTuple):
         return 4 // self.left.size
 
 
+class Repeats(NamedTuple):
+    """Words of depth that are multiplied twice, with half of their weights each time, to keep pairs narrow."""
+
+    starts: NDArray[np.int32]  # where each panel's begin, and where the last panel's end
+    words: NDArray[np.int32]
+    codes: NDArray[np.int8]  # [repeats, width, group]
+
+
 class IntegerWeights(NamedTuple):
-    """A matrix less its zero points is `codes - zeros`, and the original is `codes + shifts`."""
+    """With its repeats added in, a matrix is `codes + shifts`. Less its zero points, it is `codes - zeros`."""
 
     dot: Dot
     codes: NDArray[np.int8]  # [panels, words, width, dot.group]
+    repeats: Repeats
     totals: NDArray[np.int32]  # of each column of codes - zeros; like zeros, padded to whole panels
     zeros: NDArray[np.int32] | None
     shifts: NDArray[np.int16]
@@ -36,8 +48,11 @@ class IntegerWeights(NamedTuple):
     dtype: np.dtype[Any]
 
     def unpacked(self) -> NDArray[Any]:
-        panels, words, width, group = self.codes.shape
-        matrix = self.codes.transpose(1, 3, 0, 2).reshape(words * group, panels * width)
+        codes, (panels, words, width, group) = self.codes.copy(), self.codes.shape
+        codes[np.arange(panels).repeat(np.diff(self.repeats.starts)), self.repeats.words] += (
+            self.repeats.codes
+        )
+        matrix = codes.transpose(1, 3, 0, 2).reshape(words * group, panels * width)
         return np.asarray(matrix[: self.depth, : self.shifts.size] + self.shifts).astype(self.dtype)
 
 
@@ -53,15 +68,37 @@ def pack_integers(
     low, high = (bound(0).astype(np.int16) if depth else points for bound in (matrix.min, matrix.max))
     # Where a column less its zero point fits in int8, the product needs no sums of rows.
     shifts = np.where((low - points >= -128) & (high - points <= 127), points, (low + high + 1) // 2)
-    is_small = bool(np.all(np.maximum(high - shifts, shifts - low) <= cg.SMALL_WEIGHT))
-    dot = dot or Dot(cg.dot_operand(small_weights=is_small), is_small)
-
-    panels, words = -(-columns // width), -(-depth // dot.group)
-    padded = np.zeros((words * dot.group, panels * width), np.int8)
+    panels = -(-columns // width)
+    padded = np.zeros((-(-depth // 4) * 4, panels * width), np.int8)
     np.subtract(matrix.view(np.int8), shifts.astype(np.int8), out=padded[:depth, :columns])  # it wraps
-    codes = (slabs or cg.Slabs()).empty(padded.size).view(np.int8).reshape(panels, words, width, dot.group)
-    for step in range(dot.group):
-        codes[..., step] = padded[step :: dot.group].reshape(words, panels, width).swapaxes(0, 1)
     zeros = np.pad(points - shifts, (0, panels * width - columns)).astype(np.int32)
     totals = padded.sum(0, dtype=np.int32) - zeros * np.int32(depth)
-    return IntegerWeights(dot, codes, totals, zeros if zeros.any() else None, shifts, depth, matrix.dtype)
+
+    dot, repeated = _choose_dot(padded, width, dot)
+    words = -(-depth // dot.group)
+    codes = (slabs or cg.Slabs()).empty(words * dot.group * panels * width).view(np.int8)
+    codes = codes.reshape(panels, words, width, dot.group)
+    for step in range(dot.group):
+        codes[..., step] = padded[step :: dot.group][:words].reshape(words, panels, width).swapaxes(0, 1)
+    owners, places = repeated.nonzero()
+    halves = codes[owners, places]
+    halves[..., ::2] = 0
+    codes[owners, places] -= halves
+    starts = np.searchsorted(owners, np.arange(panels + 1))
+    repeats = Repeats(starts.astype(np.int32), places.astype(np.int32), halves)
+    return IntegerWeights(
+        dot, codes, repeats, totals, zeros if zeros.any() else None, shifts, depth, matrix.dtype
+    )
+
+
+def _choose_dot(padded: NDArray[np.int8], width: int, dot: Dot | None) -> tuple[Dot, NDArray[np.bool_]]:
+    """Also gives the words to repeat, as [panels, words]."""
+    plain, narrow = (Dot(cg.dot_operand(narrow=each), each) for each in (False, True))
+    if dot.narrow if dot else narrow.left != plain.left:
+        # With opposite signs, a pair's products are no larger than one of them.
+        too_large = abs(padded[::2].astype(np.int16) + padded[1::2]) > _LARGEST_PAIR
+        by_word = too_large[::2] | too_large[1::2]
+        repeated = by_word.reshape(len(by_word), padded.shape[1] // width, width).any(2).T
+        if dot or repeated.sum() <= _MOST_REPEATS * repeated.size:
+            return dot or narrow, repeated
+    return dot or plain, np.zeros((0, 0), bool)
