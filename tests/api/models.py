@@ -6,7 +6,7 @@ def parse(graph, opsets='"": 18', ir_version=10):
     return onnx.parser.parse_model(f"{header} {graph}").SerializeToString()
 
 
-SCALE = parse("""scale (float[batch, 2] x, float[2] factor) => (float[batch, 2] y) <float[2] factor = {2, 3}> {
+SCALE = parse("""g (float[batch, 2] x, float[2] factor) => (float[batch, 2] y) <float[2] factor = {2, 3}> {
     inner = Mul(x, factor)
     y = Relu(inner)
 }""")

@@ -1,4 +1,5 @@
 import copy
+import gc
 import json
 import pickle
 import queue
@@ -222,6 +223,15 @@ def test_every_exception_class_of_onnxruntime_has_its_namesake():
     names = [name for name, item in theirs.items() if isinstance(item, type) and issubclass(item, Exception)]
     assert "InvalidArgument" in names
     assert all(issubclass(getattr(whynx.capi.onnxruntime_pybind11_state, name), Exception) for name in names)
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_load_leaves_the_garbage_collector_as_it_was(enabled, request):
+    request.addfinalizer(gc.enable)
+    (gc.enable if enabled else gc.disable)()
+    with pytest.raises(whynx.InvalidProtobuf):
+        whynx.InferenceSession(b"")
+    assert gc.isenabled() == enabled
 
 
 def test_backend():

@@ -13,7 +13,7 @@ from typing import Any
 
 from whynx.api.binding import IOBinding
 from whynx.api.environment import CPU_PROVIDER, Providers, check_providers, seed_for_session
-from whynx.api.loading import load_with_options
+from whynx.api.loading import collector_paused, load_with_options
 from whynx.api.metadata import ModelMetadata, NodeArg, describe_outputs
 from whynx.api.notices import bad_argument
 from whynx.api.options import RunOptions, SessionOptions
@@ -51,7 +51,7 @@ class InferenceSession:
         check_providers(providers)
         options = copy.copy(sess_options) if sess_options else SessionOptions()
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
-        with self._trace.span("session_initialization") if self._trace else nullcontext():
+        with collector_paused(), self._trace.span("session_initialization") if self._trace else nullcontext():
             self._start(load_with_options(path_or_bytes, options), options, seed_for_session())
 
     def _start(self, loaded: LoadedModel, options: SessionOptions, seed: int) -> None:
@@ -203,4 +203,5 @@ class InferenceSession:
 
     def __setstate__(self, state: tuple[LoadedModel, SessionOptions]) -> None:
         self._trace = None
-        self._start(*state, seed_for_session())
+        with collector_paused():
+            self._start(*state, seed_for_session())
