@@ -476,7 +476,7 @@ def string_normalizer(rng, op_type):
 def tfidf(rng, op_type):
     pool = {"pool_int64s": [1, 2, 0, 1, 1, 1, 2, 0, 0, 1, 2], "ngram_counts": [0, 2, 8]}
     for shape, mode, skips in itertools.product([(0,), (1,), (30,), (3, 12)], ("TF", "IDF", "TFIDF"), (0, 2)):
-        columns = [6, 0, 1, 2, 4, 3] if mode == "TF" else list(range(6))
+        columns = rng.permutation(6).tolist()
         options = {"min_gram_length": int(rng.integers(1, 3)), "max_gram_length": 3, "max_skip_count": skips}
         weights = rng.random(6).tolist()
         yield node(

@@ -63,7 +63,11 @@ def test_operator_keeps_to_its_rules_for_every_legal_type(op_type):
 
 def _ones_like(x, dtype):
     if np.asarray(x).dtype == dtype or np.asarray(x).dtype.kind == dtype.kind == "i":
-        return np.asarray(x).clip(-100, 100).astype(dtype) if dtype.kind == "i" else x
+        return (
+            np.asarray(x).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+            if dtype.kind == "i"
+            else x
+        )
     return convert(np.ones(np.shape(x), np.float32), dtype)
 
 

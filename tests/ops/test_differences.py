@@ -18,13 +18,6 @@ FOR_LOOP = """g (int64 n) => (int64 last) {
         t = Identity (i)
     }>
 }"""
-POOL = {
-    "pool_int64s": [7, 8],
-    "ngram_counts": [0],
-    "min_gram_length": 1,
-    "max_gram_length": 1,
-    "max_skip_count": 0,
-}
 
 WARNED = {
     "Slice": (
@@ -33,21 +26,14 @@ WARNED = {
     ),
     "Squeeze": (one_node("Squeeze", floats([[1]]), ints()), floats([[1]])),
     "NonZero": (one_node("NonZero", floats(1), constant=[0]), np.zeros((0, 1), np.int64)),
-    "OneHot": (
-        one_node("OneHot", ints(-1), ints(2), floats([0, 1]), opset=9, constant=[0]),
-        floats([[0, 0]]),
-    ),
     "Loop": ((parse(FOR_LOOP), {"n": np.array(5)}), np.int64(4)),
     "DFT": (
-        one_node("DFT", floats([[[2, 0], [0, 0], [8, 0]]]), np.int64(2), inverse=1, onesided=1, constant=[1]),
-        floats([[[1], [1]]]),
-    ),
-    "TfIdfVectorizer": (
-        one_node("TfIdfVectorizer", ints(7), mode="IDF", ngram_indexes=[1, 0], weights=[2.0, 3.0], **POOL),
-        floats([0, 2]),
+        one_node("DFT", floats([[[3, 0], [0, 0], [8, 0]]]), np.int64(3), inverse=1, onesided=1, constant=[1]),
+        floats([[[1], [1], [1]]]),
     ),
 }
 UNWARNED = {
+    "OneHot": (one_node("OneHot", ints(-1), ints(2), floats([0, 1]), opset=9), floats([[0, 0]])),
     "Pow": (one_node("Pow", ints(3), ints(39)), ints(3**39)),
     "Cast": (one_node("Cast", np.array(["1e3"], object), to=7), ints(1000)),
     "ReduceMax": (one_node("ReduceMax", floats([1, np.nan, 0])), floats([np.nan])),

@@ -218,12 +218,7 @@ class ScatterND(Scatter):
         return np.zeros(indices.shape[:-1], np.intp), *_tuple_positions(data, indices)
 
 
-NEGATIVE_CLASS = Difference(
-    "OneHot",
-    "of a negative index before opset 11",
-    "marks no class",
-    "counts the index from the end",
-)
+Difference("OneHot", "of a negative index before opset 11", "marks no class", "counts from the end", False)
 
 
 @operator("OneHot")
@@ -253,9 +248,6 @@ class OneHot(Operator):
             chosen = np.where(chosen < 0, chosen + classes, chosen)
         marks = np.moveaxis(chosen == np.arange(classes), -1, self.axis)
         return np.where(marks, values.ravel()[1:], values.ravel()[:1])
-
-    def difference(self, indices: Info, *_: Info) -> Difference | None:
-        return NEGATIVE_CLASS if self.version < 11 and (constant(indices) < 0).any() else None
 
 
 @operator("Trilu")

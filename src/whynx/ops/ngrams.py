@@ -10,17 +10,9 @@ import numpy as np
 
 from whynx.diagnostics.faults import BadAttribute
 from whynx.ops.base import Operator
-from whynx.ops.differences import Difference
 from whynx.ops.registry import operator
 from whynx.ops.require import require_choice, require_rank
-from whynx.shapes import FLOAT32, INT64, Array, Info, Shape, Shaped
-
-WEIGHTS_BY_COLUMN = Difference(
-    "TfIdfVectorizer",
-    "with weights and reordering ngram_indexes",
-    "gives the i-th weight to the i-th n-gram of the pool",
-    "gives it to the i-th column of the result",
-)
+from whynx.shapes import FLOAT32, INT64, Array, Shape, Shaped
 
 
 class _Pool(NamedTuple):
@@ -102,8 +94,3 @@ class TfIdfVectorizer(Operator):
         result = np.zeros((len(codes), self._width), FLOAT32)
         np.add.at(result, (rows, self._columns[members]), values)
         return result.reshape(*tokens.shape[:-1], self._width)
-
-    def difference(self, tokens: Info) -> Difference | None:
-        weights = self._weights
-        same = weights is None or np.array_equal(weights, weights.take(self._columns, mode="clip"))
-        return None if same else WEIGHTS_BY_COLUMN

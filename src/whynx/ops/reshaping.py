@@ -77,7 +77,7 @@ class Reshape(Relabels):
     def shape(self, data: Shaped, target: Shaped | None = None) -> Shape:
         asked: Sequence[Entry | Setting]
         asked = [Setting("shape", size) for size in self.shape_ or ()] if target is None else entries(target)
-        dims = [self._size(data, axis, entry) for axis, entry in enumerate(asked)]
+        dims = [self._size(data, axis, asked[axis]) for axis in range(len(asked))]
         open_axes: Dim = sum(select(dim, 0, 1) for dim in dims)
         if not assume_at_least(1, open_axes):
             raise BadValue(target, None, "at most one -1")

@@ -44,11 +44,11 @@ def _as_parts(numbers: Array, dtype: DType) -> Array:
     return np.ascontiguousarray(numbers)[..., None].view(numbers.real.dtype).astype(dtype)
 
 
-SPARE_BINS = Difference(
+UNEVEN_BINS = Difference(
     "DFT",
-    "from a one-sided spectrum with more bins than dft_length has",
-    "leaves the spare bins out",
-    "adds them in",
+    "from a one-sided spectrum that has not dft_length / 2 + 1 bins",
+    "cuts the spectrum or pads it with zeros",
+    "mostly gives other values",
 )
 
 
@@ -91,7 +91,9 @@ class DFT(Operator):
         self, signal: Info, length: Info | None = None, axis: Info | None = None
     ) -> Difference | None:
         along, size = self._plan(signal, length, axis)
-        return SPARE_BINS if self.onesided and self.inverse and signal.shape[along] > size // 2 + 1 else None
+        return (
+            UNEVEN_BINS if self.onesided and self.inverse and signal.shape[along] - (size // 2 + 1) else None
+        )
 
 
 @operator("STFT")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from whynx.engine import images
@@ -75,7 +76,7 @@ def resize(site: Site) -> Tensor:
     if operator.mode == "linear" and (operator.antialias or operator.exclude_outside):
         raise Unsupported("no kernel for antialias or exclude_outside")
     samplings, source = operator.samplings(*site.operands), site.tensor(0)
-    if operator.keep_aspect_ratio_policy != "stretch" and not isinstance(source.size, int):
+    if any(math.isnan(sampling.scale or 0) for sampling in samplings):
         raise Unsupported("only a run can tell its scale")
     order = source.order
     changed = [place for place, axis in enumerate(order) if not samplings[axis].is_identity]
