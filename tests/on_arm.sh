@@ -23,8 +23,8 @@ if [ ! -e "$root/ready" ]; then
   touch "$root/ready"
 fi
 
-# Other targets' tilings are tested on the host, and the emulator cannot start a second Python.
+# Other targets are tested on the host. The emulator cannot start a second Python, or threads after a fork.
 [ $# -gt 0 ] || set -- tests/codegen tests/kernels tests/rewrites/test_transformer.py \
-  -k "not (avx2 or avx512 or neon or every_target or exits_cleanly)"
+  -k "not (avx2 or avx512 or neon or every_target or in_registers or exits_cleanly or fork)"
 PYTHONPATH="src:$root/wheels" OPENBLAS_NUM_THREADS=1 \
   exec qemu-aarch64 -cpu neoverse-n1 -L "$root/system" "$root/system/usr/bin/python3" -m pytest -p no:cacheprovider "$@"
