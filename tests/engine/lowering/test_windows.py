@@ -166,6 +166,15 @@ def test_norms_of_channels(shape, constant):
         check(*one_node("InstanceNormalization", x, scale, bias, epsilon=0.1, constant=constant))
 
 
+@pytest.mark.parametrize("constant", [(), (3,)])
+def test_resize_that_keeps_its_aspect_ratio(constant):
+    operands = normal(1, 2, 4, 6), None, None, np.array([7, 8])
+    node = one_node(
+        "Resize", *operands, axes=[2, 3], keep_aspect_ratio_policy="not_larger", constant=constant
+    )
+    check(*node, numpy_steps=0 if constant else 1)
+
+
 def residual_block(dtype="float"):
     weights = {"stem": normal(32, 3, 3, 3), "wide": normal(32, 32, 3, 3) / 16, "thin": normal(32, 1, 3, 3)}
     weights |= {"scale": normal(32), "shift": normal(32), "mean": normal(32), "variance": normal(32) ** 2 + 1}

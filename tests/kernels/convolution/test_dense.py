@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.convolution.scenes import BIAS_RESIDUAL_RELU, Scene, Slide, assert_close, random_slides
-from tests.support.kernels import assert_compiles_everywhere, guarded
+from tests.support.kernels import assert_compiles_everywhere, guarded, spills_in_hottest_block
 from whynx import codegen as cg
 from whynx.kernels.convolution.direct import convolve
 from whynx.kernels.convolution.filters import convolution_tile, pack_filters, unpack_filters
@@ -153,6 +153,15 @@ def test_winograd_spreads_no_nan_or_infinity(poison, in_weights):
 def test_unpacking_gives_the_filters_back(every_tiling, shape):
     weights = np.random.default_rng(6).standard_normal(shape, np.float32)
     np.testing.assert_array_equal(unpack_filters(pack_filters(weights, product_tile()), *shape[1:3]), weights)
+
+
+@pytest.mark.parametrize("target", [cg.AVX512, cg.AVX2, cg.NEON], ids=lambda target: target.name)
+def test_the_tile_stays_in_registers(target):
+    with cg.use_target(target):
+        assert (
+            spills_in_hottest_block(convolve.specialise(tile=product_tile(), epilogue=BIAS_RESIDUAL_RELU))
+            == 0
+        )
 
 
 def test_both_forms_compile_for_every_instruction_set():

@@ -8,7 +8,6 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
 from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.products import (
-    UNROLL,
     EvenTiles,
     Piece,
     accumulate,
@@ -16,6 +15,7 @@ from whynx.kernels.convolution.products import (
     panel_vectors,
     prefetch_row,
     store_finished,
+    unrolled_steps,
 )
 from whynx.kernels.convolution.windows import (
     Blocks,
@@ -88,7 +88,7 @@ def convolve(
         weights = filters.data + (group * all_panels + first_panel) * panel_floats
         upcoming = cg.select_pointer(strip + 1 < across, weights + panels * panel_floats, filters.data)
         ahead = cg.Variable(upcoming.address)
-        pace = cg.ceil_div(UNROLL * width * 4, cg.ceil_div(count, tile.rows))
+        pace = cg.ceil_div(unrolled_steps() * width * 4, cg.ceil_div(count, tile.rows))
         for window, height in EvenTiles(count, tile):
             pixels, places = sources.skipping(window), [rows.at(0, window + i) for i in range(tile.rows)]
             for panel in loop(panels):
@@ -109,7 +109,7 @@ def convolve(
                     _multiply.specialise(tile=tile).call(
                         pixels, height, factors, taps, sums, ahead.value, pace
                     )
-                    ahead.value += taps * (filters.inputs // UNROLL) * pace
+                    ahead.value += taps * (filters.inputs // unrolled_steps()) * pace
                     _finish(
                         sums, rows.skipping(window), height, column, columns, result, operands, tile, epilogue
                     )

@@ -12,8 +12,12 @@ from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import evaluate
 from whynx.kernels.tiles import Tile
 
-UNROLL = 4
 _CHEAP_CYCLES = 14
+
+
+def unrolled_steps() -> int:
+    """On NEON, LLVM hoists the loads of an unrolled loop until the sums spill."""
+    return 1 if cg.target().name == "neon" else 4
 
 
 def accumulate(
@@ -27,7 +31,7 @@ def accumulate(
 ) -> None:
     """sums += rows[:, :depth] @ panel.
 
-    Every `UNROLL` steps, the address `ahead` is prefetched and moves on by `pace` bytes.
+    Every `unrolled_steps()`, the address `ahead` is prefetched and moves on by `pace` bytes.
     """
 
     def update(k: Value, step: int) -> None:
@@ -39,12 +43,13 @@ def accumulate(
             for j, weight in enumerate(weights):
                 sums[i, j] = cg.fma(value, weight, sums[i, j])
 
-    whole = depth & -UNROLL
-    for k in loop(0, whole, UNROLL):
+    unroll = unrolled_steps()
+    whole = depth & -unroll
+    for k in loop(0, whole, unroll):
         for line in range(0, tile.width * 4, cg.CACHE_LINE):
             Pointer.at(ahead.value).prefetch(line, level=2)
         ahead.value += pace
-        for step in range(UNROLL):
+        for step in range(unroll):
             update(k, step)
     for k in loop(whole, depth):
         update(k, 0)

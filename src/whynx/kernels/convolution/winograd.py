@@ -22,6 +22,7 @@ from whynx.kernels.convolution.products import (
     panel_vectors,
     prefetch_row,
     store_finished,
+    unrolled_steps,
 )
 from whynx.kernels.convolution.transforms import (
     PATCH,
@@ -191,7 +192,7 @@ def _multiply(
     filters = cg.scratch(cg.f32, SPAN * size)
     pixel_plane, sum_plane = _plane(patches, _DEPTH), _plane(patches, width)
     tiles = EvenTiles(patches, tile)
-    pace = cg.ceil_div(width * 4, tiles.count)
+    pace = cg.ceil_div(width * unrolled_steps(), tiles.count)
     for k in loop(0, inputs, _DEPTH):
         steps = cg.smaller(inputs - k, _DEPTH)
         upcoming = panel + cg.select(k + _DEPTH < inputs, (k + _DEPTH) * width, 9 * tap_floats)
