@@ -63,13 +63,14 @@ def measure(settings: Settings) -> list[Table]:
 
 
 def buried_fault() -> onnx.ModelProto:
-    """A small CNN, in which OpenVINO gives a pool one window too many: the last would start in the padding."""
+    """A small CNN, in which OpenVINO gives a pool a window that starts in the padding."""
     pool = "MaxPool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1> (v{})"
     block = ["Conv <pads = [1, 1, 1, 1]> (v{}, w)", "Tanh(v{})", "Mul(v{0}, v{0})", "Softsign(v{})"]
     steps = [pool if index == 17 else block[index % len(block)] for index in range(NODES)]
     lines = "\n".join(f"v{index + 1} = {step.format(index)}" for index, step in enumerate(steps))
     model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": 22]> g (float[1, 4, 9, 9] v0) => (float[1, 4, ?, ?] v{NODES}) {{ {lines} }}'
+        '<ir_version: 10, opset_import: ["": 22]>'
+        f"g (float[1, 4, 9, 9] v0) => (float[1, 4, ?, ?] v{NODES}) {{ {lines} }}"
     )
     weights = np.random.default_rng(0).standard_normal((4, 4, 3, 3), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights / 4, "w"))

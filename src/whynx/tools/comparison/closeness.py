@@ -77,10 +77,14 @@ def mismatch(expected: Any, actual: Any) -> Aspect | None:
 
 
 def relative_error(exact: Any, value: Any) -> float | None:
-    """The largest error over the largest magnitude. None where the two cannot be subtracted."""
-    if not (is_real(exact) and is_real(value) and exact.shape == value.shape):
+    """The largest error over the largest magnitude; 1 for another shape. None for what holds no numbers."""
+    if not all(isinstance(side, np.ndarray) and side.dtype.kind in "biuf" for side in (exact, value)):
         return None
+    if exact.shape != value.shape:
+        return 1.0
     wanted, got = exact.astype(np.float64), value.astype(np.float64)
     finite = np.isfinite(wanted) & np.isfinite(got)
-    scale = np.abs(wanted[finite]).max(initial=0)
-    return float(np.abs(got[finite] - wanted[finite]).max() / scale) if scale else None
+    if (np.isfinite(wanted) != np.isfinite(got)).any():
+        return 1.0
+    error, scale = (np.abs(each).max(initial=0) for each in (got[finite] - wanted[finite], wanted[finite]))
+    return float(error / (scale or error or 1))

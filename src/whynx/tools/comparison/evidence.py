@@ -32,8 +32,12 @@ def preview(value: Any) -> str:
         return ", ".join(map(typed, value[:PREVIEW]))
     if not isinstance(value, np.ndarray):
         return ""
-    if not 0 < value.size <= PREVIEW:
-        return f"[{', '.join(map(literal, value.flat[:PREVIEW]))}{', …' if value.size else ''}]"
+    if value.size > PREVIEW:
+        first = value.flat[:PREVIEW]
+        texts = (f"{item:.4g}" for item in first.astype(float)) if is_real(value) else map(literal, first)
+        return f"[{', '.join(texts)}, …]"
+    if not value.size:
+        return "[]"
     if value.ndim == 0:
         return literal(value[()])
     return f"[{', '.join(preview(value[row, ...]) for row in range(len(value)))}]"
@@ -86,7 +90,7 @@ def drift(survey: Trial) -> list[Drift]:
         for node in case.nodes:
             depths[node] = 1 + max((depths.get(value.producer(), 0) for value in reads_of(node)), default=0)
             for value in node.outputs:
-                if is_real(given := survey.values.get(value)):
+                if (given := survey.values.get(value)) is not None:
                     truth = exact.result(value)
                     theirs, ours = relative_error(truth, given), relative_error(truth, case.values.get(value))
                     if theirs is not None and ours is not None:

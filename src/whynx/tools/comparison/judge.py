@@ -20,6 +20,7 @@ Cause = Choice | Literal["rounding", "narrowing", "fault"]
 
 NOISY_LANES = 3
 MARGIN = 4  # a peer may stray this many times as far from float64 as any lane does
+_INTERPOLATING = ("DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,10 +126,13 @@ class Judge:
         return theirs <= 1 or (np.isfinite(theirs) and any(theirs <= MARGIN * error(r) for r in lanes))
 
     def _floor(self, node: ir.Node, expected: Array) -> float:
-        """Approximations such as Sigmoid's have an absolute error, however small the result."""
-        operands = (self.native.operand(value) for value in outer_reads(node))
-        largest = max((float(np.abs(o).max()) for o in operands if is_real(o) and o.size), default=0.0)
-        return 4 * epsilon(expected.dtype) * min(1.0, largest)
+        """An error that a kernel may have however small its result, as approximations of Sigmoid do."""
+        operands = [self.native.operand(value) for value in outer_reads(node)]
+        magnitudes = [float(np.abs(o[np.isfinite(o)]).max(initial=0)) for o in operands if is_real(o)]
+        if node.op_type in _INTERPOLATING and is_real(operands[0]):
+            # A rounded coordinate moves the result by a part of the step to the next pixel.
+            return 2 * epsilon(FLOAT32) * float(max(operands[0].shape, default=1)) * magnitudes[0]
+        return 4 * epsilon(expected.dtype) * min(1.0, max(magnitudes, default=0.0))
 
     def _fits_32_bits(self, value: ir.Value, expected: Array, actual: Array) -> bool:
         """Whether the peer's value is right for a runtime that has no wider types."""

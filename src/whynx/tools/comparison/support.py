@@ -28,6 +28,7 @@ class Kind:
     node: ir.Node
     scope: Scope
     places: list[Place] = field(default_factory=list)
+    members: list[ir.Node] = field(default_factory=list)
 
     @property
     def operands(self) -> list[Info]:
@@ -55,7 +56,7 @@ def refused_kinds(examiner: Examiner, model: ir.Model) -> Iterator[tuple[Kind, F
     plain = [kind for kind in kinds if not list(subgraphs_of(kind.node))]
     refused = list(sift(plain)) if plain else []
     yield from refused
-    culprits = {kind.node for kind, _ in refused}
+    culprits = {node for kind, _ in refused for node in kind.members}
     for kind in reversed(kinds):  # inner ones first: a loop answers only for what its body does not explain
         if kind not in plain and culprits.isdisjoint(nodes_within(model, [kind.node])):
             for found in sift([kind]):
@@ -88,7 +89,9 @@ def _kinds(root: Scope) -> Iterator[Kind]:
             ]
             operands = [(str(_type_of(i)), i.dims and len(i.dims), i.is_constant) for i in kind.operands]
             key = (node.op_identifier(), *attributes, *operands, len(node.outputs))
-            kinds.setdefault(key, kind).places.append(replace(place_of(node), within=tuple(within)))
+            kind = kinds.setdefault(key, kind)
+            kind.members.append(node)
+            kind.places.append(replace(place_of(node), within=tuple(within)))
     return iter(kinds.values())
 
 
