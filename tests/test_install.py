@@ -65,7 +65,7 @@ def test_a_clean_environment_runs_and_explains_a_model(python, source, pins, whe
     run(programs / "pip", "install", "--only-binary", ":all:", package, *pins, env=environment)
 
     model = parse(
-        "g (int64[n] ids) => (float[n, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { r = Gather(w, ids) y = MatMul(r, w) }"
+        "g (int64[n] ids) => (float y) <float[2, 2] w = {1, 2, 3, 4}> { r = Gather(w, ids) y = MatMul(r, w) }"
     )
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     bare = {"cwd": tmp_path, "env": {**environment, "PATH": str(programs), "WHYNX_CACHE_DIR": str(tmp_path)}}

@@ -37,7 +37,7 @@ def test_softmax_follows_its_formula(logarithm, dtype, innermost):
         specialised(x, out, *x.shape, threads=3)
         shifted = x.astype(np.float64) - x.max(1, keepdims=True)
         expected = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-        tolerance = 20 * np.finfo(dtype).eps if dtype == np.float32 else 1e-3
+        tolerance = 20 * np.finfo(dtype).eps if dtype == np.float32 else 1.5e-3  # float16 rounds three times
         np.testing.assert_allclose(
             out, expected if logarithm else np.exp(expected), rtol=tolerance, atol=3e-6
         )

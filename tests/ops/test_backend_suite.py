@@ -15,9 +15,6 @@ LEFT_OUT = {
     r"test_(logsoftmax_small_log_probability|sce_small_loss)_.*_expanded(_ver18)?": (
         "spells out Log(ReduceSum(Exp(x))), whose sum rounds to 1, yet expects the digits that this loses"
     ),
-    r"test_attention_4d_causal_fp16_expanded": (
-        "allows one last place of float16 but expects a Softmax that rounds at every step; ours rounds once"
-    ),
 }
 
 _cases = cache(lambda config: backend_cases(config.cache.mkdir("backend-cases")))

@@ -77,7 +77,7 @@ def _lower_node(values: Values, node: ir.Node) -> None:
     site = Site(values, node, lower_nodes)
     results: Sequence[tuple[Tensor | Storage | None, Shape | None]]
     try:
-        results = [(tensor, tensor and tensor.dims) for tensor in _lower_natively(site)]
+        results = [(tensor, None if tensor is None else tensor.dims) for tensor in _lower_natively(site)]
         is_checked = True
     except (Unsupported, Undecidable) as reason:
         assert site.last is node, "a rule that takes an epilogue must go through with it"

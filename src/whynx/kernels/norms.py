@@ -41,9 +41,13 @@ def _softmax_of(axis: Row | Columns, x: Pointer, out: Pointer, logarithm: bool) 
         value = exp_of_nonpositive(place.load(x) - peak)
         if keeps_weights:
             place.store(out, value)
-        return value
+        return cg.rounded_to(value, cg.f16) if out.scalar == cg.f16 else value
 
-    factor = 1.0 / axis.fold(SUM, weight)
+    total = axis.fold(SUM, weight)
+    if out.scalar == cg.f16:  # ONNX defines it in steps that each round
+        rounded = cg.rounded_to(total, cg.f16)
+        total = cg.select(rounded == float("inf"), total, rounded)
+    factor = 1.0 / total
     for place in axis.places():
         place.store(out, (place.load(out) if keeps_weights else weight(place)) * factor)
 

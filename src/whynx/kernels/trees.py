@@ -28,7 +28,7 @@ class Trees(NamedTuple):
 
     slots: Int32s
     first_root: Int
-    count: Int
+    roots: Int
     targets: Int32s  # [leaves, votes]
     weights: Floats
     votes: Int
@@ -77,7 +77,7 @@ def sum_trees(
 ) -> None:
     """out[rows, targets] = the votes of the leaves that x[rows, width] reaches, added in the trees' order."""
     block = cg.larger(_BLOCK_BYTES // (4 * cg.larger(width, 1)), 4 * _WALKERS)
-    for start, stop in cg.parallel_ranges(rows, cycles=rows * trees.count * 40, multiple=_WALKERS):
+    for start, stop in cg.parallel_ranges(rows, cycles=rows * trees.roots * 40, multiple=_WALKERS):
         for i in loop(start * targets, stop * targets):
             out[i] = 0.0
         for first in loop(start, stop, block):
@@ -91,10 +91,10 @@ def _walk_block(
     """Pairs of a tree and a row are taken tree by tree, so one row alone still keeps all walkers busy."""
     tree, row = cg.Variable(0), cg.Variable(0)
     places, their_rows = cg.local(cg.i64, _WALKERS), cg.local(cg.i64, _WALKERS)
-    for done in loop(0, trees.count * rows, _WALKERS):
+    for done in loop(0, trees.roots * rows, _WALKERS):
         walkers = []
         for number in range(_WALKERS):
-            root = trees.first_root + cg.smaller(tree.value, trees.count - 1)
+            root = trees.first_root + cg.smaller(tree.value, trees.roots - 1)
             walkers.append((cg.Variable(root * _FIELDS), x + row.value * width))
             their_rows[number] = row.value
             wraps = row.value + 1 == rows
@@ -107,7 +107,7 @@ def _walk_block(
             cg.break_if(functools.reduce(operator.and_, rests))
         for number, (at, _) in enumerate(walkers):
             places[number] = at.value
-        for walker in loop(cg.smaller(trees.count * rows - done, _WALKERS)):
+        for walker in loop(cg.smaller(trees.roots * rows - done, _WALKERS)):
             leaf, sums = trees.slots[places[walker] + _SIGN].to(cg.i64), out + their_rows[walker] * targets
             for vote in loop(leaf * trees.votes, (leaf + 1) * trees.votes):
                 target = trees.targets[vote].to(cg.i64)

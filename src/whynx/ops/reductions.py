@@ -195,7 +195,21 @@ def _hardmax(x: Array, axes: Axes) -> Any:
     return (np.arange(rows.shape[1])[:, None] == _find_extreme(rows, 1)).reshape(x.shape)
 
 
-define("Softmax", Normalises, formula=softmax)
+@operator("Softmax")
+class Softmax(Normalises):
+    formula = staticmethod(softmax)
+
+    def run(self, data: Array) -> Array:
+        if data.dtype != np.float16 or not data.size:
+            return super().run(data)
+        # The spec's function body rounds the powers and their sum to float16. We spare the sum its overflow.
+        x, axes = widened(data), self.reduced_axes(data)
+        powers = widened(np.exp(x - x.max(axes, keepdims=True)).astype(data.dtype))
+        total = powers.sum(axes, keepdims=True)
+        rounded = widened(total.astype(data.dtype))
+        return np.asarray(powers / np.where(np.isinf(rounded), total, rounded), data.dtype)
+
+
 define("LogSoftmax", Normalises, formula=log_softmax)
 define("Hardmax", Normalises, formula=_hardmax)
 

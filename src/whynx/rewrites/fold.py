@@ -125,7 +125,7 @@ def _fold_large(graph: TypedGraph, node: ir.Node, folded: Folded) -> None:
 
 def _identity(graph: TypedGraph, value: ir.Value) -> Hashable:
     info = graph.info(value)
-    return value.const_value if info.content is None else (info.dtype, info.dims, info.content.tobytes())
+    return graph.weight(value) if info.content is None else (info.dtype, info.dims, info.content.tobytes())
 
 
 def _fold_small(graph: TypedGraph, node: ir.Node, binders: dict[Symbol, tuple[ir.Value, Binder]]) -> None:

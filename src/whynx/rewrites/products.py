@@ -29,7 +29,8 @@ def split_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     def scaled(value: ir.Value, factor: float) -> ir.Value:
         return value if factor == 1 else graph.add("Mul", value, graph.new_weight(factor, FLOAT32))
 
-    def transposed(value: ir.Value) -> ir.Value:
+    def transposed(value: ir.Value | None) -> ir.Value:
+        assert value is not None
         rank = graph.info(value).ndim
         return (
             value if rank < 2 else graph.add("Transpose", value, perm=[*range(rank - 2), rank - 1, rank - 2])

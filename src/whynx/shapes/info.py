@@ -115,7 +115,7 @@ class Info:
         element = None if self.element_type is None else schema_name(self.element_type)
         if self.kind == "tensor":
             return element and f"tensor({element})"
-        inner = self.inner and self.inner.schema_type()
+        inner = None if self.inner is None else self.inner.schema_type()
         if self.kind == "map":
             return element and inner and f"map({element},{inner.removeprefix('tensor(').removesuffix(')')})"
         return inner and f"{'seq' if self.kind == 'sequence' else self.kind}({inner})"
