@@ -41,7 +41,7 @@ def rotate(
     interleaved: bool,
     tables: Scalar = cg.f32,
 ) -> None:
-    """A pair is two neighbours if `interleaved`, else `angles.pairs` apart. Columns past the pairs are copied."""
+    """A pair is two neighbours if `interleaved`, else `angles.pairs` apart. Later columns are copied."""
     batches, heads, tokens, size = shape
     stored = [each._replace(data=each.data.of(tables)) for each in (angles.cos, angles.sin)]
     cycles = batches * tokens * heads * (size // 4 + 16)

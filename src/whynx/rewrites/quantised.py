@@ -21,7 +21,7 @@ def as_type(graph: TypedGraph, value: ir.Value, dtype: DType = FLOAT32) -> ir.Va
     return value if graph.info(value).dtype == dtype else graph.add("Cast", value, to=onnx_type(dtype))
 
 
-def _along(graph: TypedGraph, parameter: ir.Value, later_axes: int = 0) -> ir.Value:
+def along(graph: TypedGraph, parameter: ir.Value, later_axes: int = 0) -> ir.Value:
     """A scale or a zero point in float32: a scalar, or along an axis that has that many after it."""
     info = graph.info(parameter)
     if info.ndim and (info.size == 1 or (info.ndim == 1 and later_axes)):
@@ -45,10 +45,10 @@ def _linear_parameters(graph: TypedGraph, node: ir.Node) -> tuple[ir.Value, ir.V
     if settings.granularity(graph.info(scale)) == "block":
         return None
     later = 0 if graph.info(scale).size == 1 else -(settings.axis + 1) % graph.info(x).ndim
-    return _along(graph, scale, later), zero and _along(graph, zero, later)
+    return along(graph, scale, later), zero and along(graph, zero, later)
 
 
-@rule(Stage.CANONICAL, "QuantizeLinear", "com.microsoft.QuantizeLinear")
+@rule(Stage.PATTERNS, "QuantizeLinear", "com.microsoft.QuantizeLinear")
 def spell_out_quantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     dtype = graph.info(node.outputs[0]).dtype
     if dtype.name not in _CODE_TYPES or graph.info(operand(node, 1)).dtype != FLOAT32:
@@ -59,7 +59,7 @@ def spell_out_quantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     return _encoded(graph, graph.add("Div", as_type(graph, operand(node)), scale), zero, dtype)
 
 
-@rule(Stage.CANONICAL, "DequantizeLinear", "com.microsoft.DequantizeLinear")
+@rule(Stage.PATTERNS, "DequantizeLinear", "com.microsoft.DequantizeLinear")
 def spell_out_dequantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if graph.info(operand(node)).dtype.name not in (*_CODE_TYPES, "int32"):
         return None
@@ -78,7 +78,7 @@ def _is_integer_product(graph: TypedGraph, a: ir.Value, b: ir.Value) -> bool:
     return are_bytes and graph.info(a).ndim > 1 and graph.info(b).ndim == 2
 
 
-def _scaled_product(graph: TypedGraph, factor: ir.Value, *product: ir.Value | None) -> ir.Value:
+def scaled_product(graph: TypedGraph, factor: ir.Value, *product: ir.Value | None) -> ir.Value:
     return graph.add("Mul", as_type(graph, graph.add("MatMulInteger", *product)), factor)
 
 
@@ -87,10 +87,10 @@ def spell_out_linear_product(graph: TypedGraph, node: ir.Node) -> ir.Value | Non
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = operands(node, 8)
     if not _is_integer_product(graph, a, b) or graph.info(zero).dtype.name not in _CODE_TYPES:
         return None
-    factor = graph.add("Mul", _along(graph, a_scale, 1), _along(graph, b_scale))
-    factor, offset = graph.add("Div", factor, _along(graph, scale)), _along(graph, zero)
+    factor = graph.add("Mul", along(graph, a_scale, 1), along(graph, b_scale))
+    factor, offset = graph.add("Div", factor, along(graph, scale)), along(graph, zero)
     return _encoded(
-        graph, _scaled_product(graph, factor, a, b, a_zero, b_zero), offset, graph.info(zero).dtype
+        graph, scaled_product(graph, factor, a, b, a_zero, b_zero), offset, graph.info(zero).dtype
     )
 
 
@@ -102,10 +102,10 @@ def spell_out_real_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if graph.info(b_scale).size == 1 and graph.info(a_scale).ndim == 1:
         a_scale, b_scale = b_scale, a_scale
     factor, bias = (
-        graph.add("Mul", _along(graph, a_scale, 1), _along(graph, b_scale)),
+        graph.add("Mul", along(graph, a_scale, 1), along(graph, b_scale)),
         bias and as_type(graph, bias),
     )
-    result = plus(graph, _scaled_product(graph, factor, a, b, a_zero, b_zero), bias)
+    result = plus(graph, scaled_product(graph, factor, a, b, a_zero, b_zero), bias)
     return as_type(graph, result, graph.info(node.outputs[0]).dtype)
 
 
@@ -121,8 +121,8 @@ def spell_out_dynamic_product(graph: TypedGraph, node: ir.Node) -> ir.Value | No
     a, a_scale, a_zero = quantiser.outputs
     if not _is_integer_product(graph, a, b):
         return None
-    factor = graph.add("Mul", a_scale, _along(graph, b_scale))
-    return plus(graph, _scaled_product(graph, factor, a, b, a_zero, b_zero), bias)
+    factor = graph.add("Mul", a_scale, along(graph, b_scale))
+    return plus(graph, scaled_product(graph, factor, a, b, a_zero, b_zero), bias)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.QGemm")
@@ -132,11 +132,11 @@ def spell_out_linear_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     a, b = (
         graph.add("Transpose", x) if flipped else x for x, flipped in ((a, gemm.transA), (b, gemm.transB))
     )
-    factor = graph.add("Mul", graph.new_weight(gemm.alpha, FLOAT32), _along(graph, a_scale))
-    factor = graph.add("Mul", factor, _along(graph, b_scale))
+    factor = graph.add("Mul", graph.new_weight(gemm.alpha, FLOAT32), along(graph, a_scale))
+    factor = graph.add("Mul", factor, along(graph, b_scale))
     if zero is not None:
-        factor = graph.add("Div", factor, _along(graph, scale))
-    offset = zero and _along(graph, zero)
+        factor = graph.add("Div", factor, along(graph, scale))
+    offset = zero and along(graph, zero)
     sums = plus(graph, graph.add("MatMulInteger", a, b, a_zero, b_zero), addend)
     steps = graph.add("Mul", as_type(graph, sums), factor)
     return steps if zero is None else _encoded(graph, steps, offset, graph.info(zero).dtype)
@@ -147,9 +147,9 @@ def scale_before_multiplying(graph: TypedGraph, node: ir.Node) -> ir.Value | Non
     """Moves an integer product after the node that makes its scale, so that its kernel can apply that."""
     for sums, factor in either_order(node):
         cast = graph.producer(sums, "Cast")
-        product = graph.producer(cast and operand(cast), "MatMulInteger")
+        product = graph.producer(operand(cast), "MatMulInteger") if cast else None
         if product is not None and graph.info(sums).dtype == FLOAT32 and "moved" not in product.meta:
-            result = _scaled_product(graph, factor, *product.inputs)
+            result = scaled_product(graph, factor, *product.inputs)
             graph.added[0].meta["moved"] = True
             return result
     return None

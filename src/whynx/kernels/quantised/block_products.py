@@ -6,6 +6,7 @@ One row meets the codes in registers. More rows share a slice of a panel that is
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Value, kernel, loop
@@ -16,8 +17,15 @@ from whynx.kernels.quantised.rounded_rows import RoundedRows, multiply_rounded
 from whynx.kernels.tiles import multiply_cached_panel, product_tile
 
 _BLOCK_ROWS = 132
-_SLICE = 384  # steps of depth that are expanded at a time
+_SLICE = 192  # steps of depth that are expanded at a time
 _MANTISSA, _EXPONENT, _BIAS = 23, 0x7F800000, 127
+
+
+class _Left(NamedTuple):
+    data: Floats
+    stride: Int
+    rows: Int
+    depth: Int
 
 
 @kernel
@@ -40,59 +48,38 @@ def block_matmul(
 
     If `in_bytes`, the product is of `rounded`, which `round_rows` made of a.
     """
-    grid, width = Grid(1, rows, depth, columns, _BLOCK_ROWS), product_tile().width
-    blocks = cg.ceil_div(depth, coding.block)
+    grid, blocks = Grid(1, rows, depth, columns, _BLOCK_ROWS), cg.ceil_div(depth, coding.block)
+    multiply = _multiply_panel.specialise(coding=coding, in_bytes=in_bytes)
     for task in cg.parallel(grid.blocks, cycles=grid.cycles):
         block, sums = grid.block(task), cg.scratch(cg.f32, _BLOCK_ROWS * BLOCK_COLUMNS)
-        left, codes = a + block.row * a_stride, rounded.moved(block.row * blocks, coding)
-        for j in loop(0, block.columns, width):
-            panel = b.moved((block.column + j) * blocks, coding)
-            multiply = _multiply_panel.specialise(coding=coding, in_bytes=in_bytes)
-            multiply.call(left, a_stride, codes, panel, sums + j, block.rows, depth)
+        left = _Left(a + block.row * a_stride, a_stride, block.rows, depth)
+        codes = rounded.moved(block.row * blocks, coding)
+        for j in loop(0, block.columns, product_tile().width):
+            multiply.call(left, codes, b.moved((block.column + j) * blocks, coding), sums + j)
         finish(sums, block, out, columns, epilogue, operands)
 
 
 @kernel
 def _multiply_panel(
-    a: Floats,
-    a_stride: Int,
-    rounded: RoundedRows,
-    b: Blocks,
-    sums: Floats,
-    rows: Int,
-    depth: Int,
-    *,
-    coding: Coding,
-    in_bytes: bool,
+    a: _Left, rounded: RoundedRows, b: Blocks, sums: Floats, *, coding: Coding, in_bytes: bool
 ) -> None:
-    """The quick ways scale a block's sum, not its weights, so they leave infinities and NaN to the plain one."""
-    tile, blocks = product_tile(), cg.ceil_div(depth, coding.block)
-    b = b.moved(0, coding)
+    """The quick ways scale a block's sum, not its weights, so they leave infinities and NaN to the last."""
+    b, blocks = b.moved(0, coding), cg.ceil_div(a.depth, coding.block)
     if in_bytes:
-        multiply_rounded(rounded, b, sums, rows, blocks, coding)
-        cg.return_if(_are_finite(sums, rows))
+        multiply_rounded(rounded, b, sums, a.rows, blocks, coding)
+        cg.return_if(_are_finite(sums, a.rows))
     else:
-        with cg.when((rows == 1) & (depth % coding.block == 0)):
-            sums.store(0, _multiply_row(a, b, blocks, coding))
+        with cg.when((a.rows == 1) & (a.depth % coding.block == 0)):
+            sums.store(0, _multiply_row(a.data, b, blocks, coding))
             cg.return_if(_are_finite(sums, 1))
-    steps = max(_SLICE // coding.block, 1) * coding.block
-    expanded = cg.scratch(cg.f32, steps * tile.width)
-    multiply = multiply_cached_panel.specialise(tile=tile, dense_rows=True)
-    for k in loop(0, depth, steps):
-        count = cg.smaller(depth - k, steps)
-        _expand(
-            expanded,
-            b.moved(k // coding.block * tile.width, coding),
-            cg.ceil_div(count, coding.block),
-            coding,
-        )
-        multiply.call((a + k, a_stride, 1), expanded, (sums, BLOCK_COLUMNS, k), rows, count)
+    _multiply_expanded(a, b, sums, coding)
 
 
 def _are_finite(sums: Pointer, rows: cg.Index) -> Value:
-    poison = cg.Variable(cg.zeros(lanes=product_tile().width))
+    width = product_tile().width
+    poison = cg.Variable(cg.zeros(lanes=width))
     for row in loop(rows):
-        poison.value += sums.load(row * BLOCK_COLUMNS, lanes=poison.value.lanes) * 0.0
+        poison.value += sums.load(row * BLOCK_COLUMNS, lanes=width) * 0.0
     return ~cg.any_lane(cg.is_nan(poison.value))
 
 
@@ -109,13 +96,22 @@ def _multiply_row(a: Pointer, panel: Blocks, blocks: Value, coding: Coding) -> V
     return total.value
 
 
-def _expand(out: Pointer, panel: Blocks, blocks: Value, coding: Coding) -> None:
-    width = product_tile().width
-    for number in loop(blocks):
-        block = panel.moved(number * width, coding)
-        scales = block.scale(coding)
-        for first, place, codes in _centred_codes(block, coding):
-            (out + (number * coding.block + first) * width).store(place * width, codes * scales)
+def _multiply_expanded(a: _Left, panel: Blocks, sums: Pointer, coding: Coding) -> None:
+    tile, blocks = product_tile(), cg.ceil_div(a.depth, coding.block)
+    at_once = -(-_SLICE // coding.block)
+    expanded = cg.scratch(cg.f32, at_once * coding.block * tile.width)
+    for start in loop(0, blocks, at_once):
+        for number in loop(start, cg.smaller(start + at_once, blocks)):
+            block = panel.moved(number * tile.width, coding)
+            out = expanded + (number - start) * coding.block * tile.width
+            scale = block.scale(coding)
+            for first, place, codes in _centred_codes(block, coding):
+                (out + first * tile.width).store(place * tile.width, codes * scale)
+        k = start * coding.block
+        steps = cg.smaller(a.depth - k, at_once * coding.block)
+        multiply_cached_panel.specialise(tile=tile, dense_rows=True).call(
+            (a.data + k, a.stride, 1), expanded, (sums, BLOCK_COLUMNS, k), a.rows, steps
+        )
 
 
 def _centred_codes(block: Blocks, coding: Coding) -> Iterator[tuple[Value, int, Value]]:

@@ -27,7 +27,7 @@ class Coding(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Each is a matrix in the panels of `pack_weights`: [blocks * coding.words, columns] or [blocks, columns]."""
+    """Matrices in the panels of `pack_weights`, with a row for each word of codes or for each block."""
 
     codes: Int32s
     scales: Pointer

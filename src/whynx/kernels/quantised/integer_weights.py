@@ -28,7 +28,7 @@ class Dot(NamedTuple):
 
 
 class Repeats(NamedTuple):
-    """Words of depth that are multiplied twice, with half of their weights each time, to keep pairs narrow."""
+    """Words of depth that are multiplied twice, by half of their weights each time, to keep pairs narrow."""
 
     starts: NDArray[np.int32]  # where each panel's begin, and where the last panel's end
     words: NDArray[np.int32]
@@ -36,7 +36,7 @@ class Repeats(NamedTuple):
 
 
 class IntegerWeights(NamedTuple):
-    """With its repeats added in, a matrix is `codes + shifts`. Less its zero points, it is `codes - zeros`."""
+    """The matrix is `codes + shifts`, repeats included. Less its zero points, it is `codes - zeros`."""
 
     dot: Dot
     codes: NDArray[np.int8]  # [panels, words, width, dot.group]
@@ -98,7 +98,7 @@ def _choose_dot(padded: NDArray[np.int8], width: int, dot: Dot | None) -> tuple[
         # With opposite signs, a pair's products are no larger than one of them.
         too_large = abs(padded[::2].astype(np.int16) + padded[1::2]) > _LARGEST_PAIR
         by_word = too_large[::2] | too_large[1::2]
-        repeated = by_word.reshape(len(by_word), padded.shape[1] // width, width).any(2).T
+        repeated = by_word.reshape(len(by_word), padded.shape[1] // width, width).max(2).T
         if dot or repeated.sum() <= _MOST_REPEATS * repeated.size:
             return dot or narrow, repeated
     return dot or plain, np.zeros((0, 0), bool)

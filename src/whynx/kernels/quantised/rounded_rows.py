@@ -1,4 +1,4 @@
-"""Products with weights of 2 or 4 bits in which each block of a row is rounded to int8, as a model may ask."""
+"""Products with weights of 2 or 4 bits, for a model that lets each block of a row be rounded to int8."""
 
 from __future__ import annotations
 

@@ -52,4 +52,4 @@ def gather_blocks(
 
 def _field(packed: Pointer, number: Value, bits: int) -> Value:
     byte, place = divmod(number * bits, 8)
-    return (packed[byte].to(cg.i64) >> place & 2**bits - 1).to(cg.f32)
+    return (packed[byte].to(cg.i64) >> place & (1 << bits) - 1).to(cg.f32)
