@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from whynx.interpreter import Body, Scope
 from whynx.interpreter.bodies import subgraphs_of
+from whynx.ops.base import Operator
 from whynx.shapes import Info, Undecidable
 
 
@@ -31,7 +32,9 @@ def enter_skipped_bodies(scope: Scope) -> None:
     """Analyse, from their declared types, the bodies that a node's rule knew too little to enter."""
     entered = {caller for caller, _ in scope.children}
     for node in analysed_nodes(scope):
-        if node.attributes and node not in entered and node.op_type != "If":
+        action = scope.body.step(node).action
+        may_have_body = not isinstance(action, Operator) or action.uses_context
+        if may_have_body and node not in entered and node.op_type != "If":
             for graph in subgraphs_of(node):
                 with scope.assumptions, contextlib.suppress(Undecidable):
                     scope.enter(

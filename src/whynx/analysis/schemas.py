@@ -96,12 +96,13 @@ def formal_at(signature: Signature, index: int) -> Formal:
 
 def signature_at(scope: Scope, node: ir.Node) -> Signature | None:
     """None for a call, and for a node that no schema describes."""
-    action, opset = scope.body.step(node).action, scope.body.opset_of(node)
+    action = scope.body.step(node).action
+    if isinstance(action, Operator):
+        return action.signature if action.signature.schema else None
+    opset = scope.body.opset_of(node)
     if isinstance(action, Body) or opset is None or not 0 < opset < 2**31:
         return None
-    signature = (
-        action.signature if isinstance(action, Operator) else signature_of(node.domain, node.op_type, opset)
-    )
+    signature = signature_of(node.domain, node.op_type, opset)
     return signature if signature.schema else None
 
 

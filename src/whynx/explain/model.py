@@ -137,10 +137,10 @@ def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator
 def _premature(scopes: list[Scope]) -> Iterator[UnknownOperator]:
     for scope in scopes:
         for node in analysed_nodes(scope):
-            opset = scope.body.opset_of(node)
-            if is_premature(node.domain, node.op_type, opset) and not isinstance(
-                scope.body.step(node).action, Body
-            ):
+            action = scope.body.step(node).action
+            if isinstance(action, Body) or (isinstance(action, Operator) and action.signature.schema):
+                continue
+            if is_premature(node.domain, node.op_type, opset := scope.body.opset_of(node)):
                 fault = UnknownOperator(node.domain, node.op_type, opset)
                 fault.site = Place(scope, node, ())
                 yield fault

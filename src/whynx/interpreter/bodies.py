@@ -92,7 +92,8 @@ class Body:
         self._steps.pop(node, None)
 
     def opset_of(self, node: ir.Node) -> int | None:
-        return node.version or self.opsets.get(node.domain, self.opsets.get(node.domain or "ai.onnx"))
+        opset = node.version or self.opsets.get(node.domain)
+        return self.opsets.get("ai.onnx") if opset is None and not node.domain else opset
 
     def attributes_of(self, node: ir.Node) -> list[ir.Attr]:
         """The node's attributes, with references resolved. One that the call left out is left out."""

@@ -185,11 +185,15 @@ class Scope:
         def is_local(dim: Dim) -> bool:
             return isinstance(dim, Expr) and any(s.serial > first_local for s in symbols_of(dim))
 
+        made_symbols = next_serial() > first_local + 1
         renamed: dict[Dim, Expr] = {}
         for index, value in enumerate(step.outputs):
             info = results[index] if index < len(results) else UNKNOWN
             if info.kind == "unknown":
                 info = Info.declared(value.type)
+            if not made_symbols:
+                self.infos[value] = info
+                continue
             if info.is_symbolic and info.content is not None and any(map(is_local, info.content.flat)):
                 info = replace(info, content=None)
             if info.inner and any(map(is_local, info.inner.dims or ())):
