@@ -1,5 +1,6 @@
 """Quantised operators run as machine code, and give the interpreter's answers."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -166,3 +167,46 @@ def test_gathering_blocks(bits, has_zeros, dtype):
         "GatherBlockQuantized", table, indices, factors, *zeros, bits=bits, block_size=16, **MICROSOFT
     )
     assert check_plan(model, feeds, **EXACTLY) == ["gather_blocks"]
+
+
+ROUND_TRIP = "q = QuantizeLinear(x, step, middle) a = DequantizeLinear(q, step, middle)"
+DEQUANTISED = {
+    "both sides": (f"{ROUND_TRIP} b = DequantizeLinear(w, s, z) y = MatMul(a, b)", "integer_matmul"),
+    "gemm": (
+        f"{ROUND_TRIP} b = DequantizeLinear<axis=0>(t, s, z) y = Gemm<transB=1>(a, b, s)",
+        "integer_matmul",
+    ),
+    "trained": (
+        f"{ROUND_TRIP} c = QuantizeLinear(real, s, z) b = DequantizeLinear(c, s, z) y = MatMul(a, b)",
+        "integer_matmul",
+    ),
+    "weights only": ("b = DequantizeLinear(w, s, z) y = MatMul(x, b)", "block_matmul"),
+    "one scale": ("b = DequantizeLinear(t, step) y = Gemm<transB=1>(x, b)", "block_matmul"),
+    "int4": ("b = DequantizeLinear<axis=0, block_size=32>(signed, blocks) y = MatMul(x, b)", "block_matmul"),
+    "uint4": (
+        f"{ROUND_TRIP} b = DequantizeLinear<axis=0, block_size=32>(unsigned, blocks, points) y = MatMul(a, b)",
+        "block_matmul",
+    ),
+    "scales along the depth": ("b = DequantizeLinear<axis=0>(w, deep) y = MatMul(x, b)", "matmul"),
+}
+
+
+@pytest.mark.parametrize("name", DEQUANTISED)
+def test_dequantised_weights_stay_quantised(name):
+    body, kernel = DEQUANTISED[name]
+    weights = {
+        "step": np.float32(0.02),
+        "middle": np.uint8(130),
+        "w": codes(np.int8, 70, 21),
+        "t": codes(np.int8, 21, 70),
+        "real": normal(70, 21),
+        "s": scales(21),
+        "z": codes(np.int8, 21),
+        "deep": scales(70),
+        "blocks": scales(3, 21),
+        "signed": rng.integers(-8, 8, (70, 21)).astype(ml_dtypes.int4),
+        "unsigned": rng.integers(16, size=(70, 21)).astype(ml_dtypes.uint4),
+        "points": rng.integers(16, size=(3, 21)).astype(ml_dtypes.uint4),
+    }
+    model = parse(f"g (float[B,70] x) => (float y) {{ {body} }}", **weights)
+    assert check_plan(model, {"x": normal(9, 70)}, {"x": normal(1, 70)}, atol=1e-4)[-1] == kernel

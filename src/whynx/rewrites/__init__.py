@@ -14,8 +14,10 @@ __all__ = ["Folded", "TypedGraph", "optimise", "working_copy"]
 
 def optimise(graph: TypedGraph, folded: Folded, is_elementwise: IsElementwise) -> None:
     """Rewrite a working graph in place. The result means the same wherever its guards hold."""
+    unfolded, *stages = Stage
+    apply_rules(graph, unfolded, folded)
     fold(graph, folded)
     merge_duplicates(graph)
-    for stage in Stage:
+    for stage in stages:
         apply_rules(graph, stage, folded)
     gather_chains(graph, is_elementwise)

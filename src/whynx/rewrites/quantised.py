@@ -48,7 +48,7 @@ def _linear_parameters(graph: TypedGraph, node: ir.Node) -> tuple[ir.Value, ir.V
     return along(graph, scale, later), zero and along(graph, zero, later)
 
 
-@rule(Stage.PATTERNS, "QuantizeLinear", "com.microsoft.QuantizeLinear")
+@rule(Stage.CANONICAL, "QuantizeLinear", "com.microsoft.QuantizeLinear")
 def spell_out_quantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     dtype = graph.info(node.outputs[0]).dtype
     if dtype.name not in _CODE_TYPES or graph.info(operand(node, 1)).dtype != FLOAT32:
@@ -59,7 +59,7 @@ def spell_out_quantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     return _encoded(graph, graph.add("Div", as_type(graph, operand(node)), scale), zero, dtype)
 
 
-@rule(Stage.PATTERNS, "DequantizeLinear", "com.microsoft.DequantizeLinear")
+@rule(Stage.CANONICAL, "DequantizeLinear", "com.microsoft.DequantizeLinear")
 def spell_out_dequantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if graph.info(operand(node)).dtype.name not in (*_CODE_TYPES, "int32"):
         return None

@@ -1,0 +1,97 @@
+"""Keeps weights quantised where a product reads them through DequantizeLinear."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.rewrites.arithmetic import operand, operands
+from whynx.rewrites.products import split_gemm
+from whynx.rewrites.quantised import along, scaled_product
+from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.typed import TypedGraph
+from whynx.shapes import FLOAT32
+
+_DEQUANTISERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
+_BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
+_DEEPEST = 2**31 // 255**2  # past this, a sum may not fit in int32
+_USUAL_SCALES = 1e-15, 1e15  # whose products with one another and with a sum are normal numbers
+_BLOCK_SIZES = (16, 32, 64, 128, 256, 512)
+_BLOCK_OF_A_COLUMN = 64
+
+
+class _Matrix(NamedTuple):
+    codes: ir.Value
+    scale: ir.Value
+    zero: ir.Value | None
+    depth_axis: int
+    block: int  # 0 where each column has one scale
+
+
+def _is_constant(graph: TypedGraph, value: ir.Value | None) -> bool:
+    """Training leaves real weights behind a QuantizeLinear, which folding removes later."""
+    node = graph.producer(value, "QuantizeLinear", shared=True)
+    return all(each is None or each.const_value is not None for each in (node.inputs if node else [value]))
+
+
+def _quantised_matrix(graph: TypedGraph, value: ir.Value) -> _Matrix | None:
+    info, depth_axis = graph.info(value), 0
+    if info.element_type != FLOAT32 or info.ndim != 2 or info.size == 0:
+        return None
+    if transpose := graph.producer(value, "Transpose", shared=True):
+        value, depth_axis = operand(transpose), graph.operator(transpose).order(*graph.operands(transpose))[0]
+    node = graph.producer(value, *_DEQUANTISERS, shared=True)
+    if node is None or not all(_is_constant(graph, each) for each in node.inputs):
+        return None
+    (codes, scale, zero), settings = operands(node, 3), graph.operator(node)
+    if graph.info(codes).dtype.name not in _BITS or graph.info(scale).dtype != FLOAT32:
+        return None
+    granularity, is_along_depth = settings.granularity(graph.info(scale)), settings.axis % 2 == depth_axis
+    if granularity == "block":
+        fits = is_along_depth and settings.block_size in _BLOCK_SIZES
+        return _Matrix(codes, scale, zero, depth_axis, settings.block_size) if fits else None
+    return None if granularity == "axis" and is_along_depth else _Matrix(codes, scale, zero, depth_axis, 0)
+
+
+@rule(Stage.QUANTISED, "Gemm")
+def split_quantised_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    is_quantised = graph.producer(operand(node, 1), *_DEQUANTISERS, shared=True)
+    return split_gemm(graph, node) if is_quantised else None  # type: ignore[return-value]
+
+
+@rule(Stage.QUANTISED, "MatMul")
+def multiply_codes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Bytes on both sides multiply as integers, which is exact. Anything else meets the weights in blocks."""
+    b = _quantised_matrix(graph, operand(node, 1))
+    if b is None:
+        return None
+    depth, columns = map(int, graph.shape(operand(node, 1)))
+    left = graph.producer(operand(node), *_DEQUANTISERS, shared=True)
+    if left is not None and depth <= _DEEPEST and (result := _integer_product(graph, left, b)):
+        return result
+    dtype, block = graph.info(b.codes).dtype, b.block or _BLOCK_OF_A_COLUMN
+    settings = {"bits": _BITS[dtype.name], "block_size": block}
+    packed = graph.add_node("ai.whynx.PackBlocks", b[:3], 3, depth_axis=b.depth_axis, **settings).outputs
+    is_centred = b.zero is None and not dtype.name.startswith("u")
+    weights = packed[: 2 if is_centred else 3]
+    return graph.add("com.microsoft.MatMulNBits", operand(node), *weights, K=depth, N=columns, **settings)
+
+
+def _integer_product(graph: TypedGraph, left: ir.Node, b: _Matrix) -> ir.Value | None:
+    a, scale, zero = operands(left, 3)
+    if b.block or any(_BITS.get(graph.info(x).dtype.name) != 8 for x in (a, b.codes)):
+        return None
+    if graph.info(scale).size != 1 or not all(_is_usual(graph, each) for each in (scale, b.scale)):
+        return None
+    codes = graph.add("Transpose", b.codes) if b.depth_axis else b.codes
+    factor = graph.add("Mul", along(graph, scale), along(graph, b.scale))
+    return scaled_product(graph, factor, a, codes, zero, b.zero)
+
+
+def _is_usual(graph: TypedGraph, scale: ir.Value) -> bool:
+    numbers, (low, high) = graph.constant(scale), _USUAL_SCALES
+    return (
+        numbers is not None and numbers.dtype == FLOAT32 and bool(np.all((low < numbers) & (numbers < high)))
+    )
