@@ -52,6 +52,7 @@ def test_attention_equals_the_unfused_formula(causal, zeroed):
         if mask.size:
             mask[0, 0, 0, : rng.choice([keys, keys // 2])] = rng.choice([-np.inf, np.finfo(np.float32).min])
             mask[1, 0, -1, 0] = rng.choice([0, 0, np.nan, np.inf])
+            mask[:, 0, :, rng.integers(1, keys + 1) :] = -np.inf  # padding
         if v.size:
             v[1, 1, -1, -1] = np.nan
         outs = [

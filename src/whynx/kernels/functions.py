@@ -20,6 +20,7 @@ _Function = Callable[[Value], Value]
 _ROUNDER = 1.5 * 2**23 + 127
 _LN2_HIGH = 355 / 512  # short enough that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+VANISHES_AT = -88.0  # here exp's power of two has no bits left, and is 0
 
 # Coefficients, lowest first.
 _EXPM1 = (1.0, 0.49999994, 0.16666521, 0.041668277, 0.008368687, 0.0013819824)  # (e^r - 1) / r
@@ -79,7 +80,7 @@ def exp(x: Value) -> Value:
 @_float64_is("exp")
 def exp_of_nonpositive(x: Value) -> Value:
     """A cheaper exp for softmax. Below -87.7 it gives 0."""
-    x = cg.larger(-88.0, x)  # here the power of two has no bits left, and is 0
+    x = cg.larger(VANISHES_AT, x)
     shifted = fma(x, math.log2(math.e), _ROUNDER)
     r = fma(shifted - _ROUNDER, -math.log(2), x)
     series = _polynomial(r, [c / math.log(2) ** power for power, c in enumerate(_EXP2)])

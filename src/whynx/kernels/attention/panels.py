@@ -98,6 +98,12 @@ def _attend_to_block(
     multiply.call((keys, sizes.depth, 1), panel.queries, (scores, width, 0), count, sizes.depth)
     peak = _mask_scores(scores, problem, options, panel.query, first, count)
     softmax = RunningSoftmax(panel.peak.load(lanes=width), panel.total.load(lanes=width), peak, options)
+    if problem.masks:  # padding and a spelled-out causal mask hide the last keys from the whole panel
+        kept = cg.Variable(count)
+        with cg.while_loop(lambda: kept.value > 0):
+            cg.break_if(~softmax.is_weightless(scores.load((kept.value - 1) * width, lanes=width)))
+            kept.value -= 1
+        count = cg.select(problem.can_skip(first + kept.value, first + count), kept.value, count)
 
     # Two keys at a time hide the latency of exp. The row past the last weighs nothing.
     scores.store(count * width, cg.splat(-math.inf, width))

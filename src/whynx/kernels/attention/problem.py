@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Value
-from whynx.kernels.functions import exp_of_nonpositive
+from whynx.kernels.functions import VANISHES_AT, exp_of_nonpositive
 from whynx.kernels.walking import vectors
 
 MAX_HEAD_SIZE = 1024
@@ -72,17 +72,19 @@ class Problem(NamedTuple):
         return Problem(q, k, v, tuple(masks), out, sizes, self.scale, self.past + query)
 
     def reach(self, options: Options) -> Value:
-        """Query i can skip the keys after i + reach.
-
-        It can skip none if a hidden value is infinite or NaN, since a weight of 0 turns that into NaN.
-        """
+        """Query i can skip the keys after i + reach."""
         if not options.causal:
             return self.sizes.keys
+        hidden = cg.larger(self.past + 1, 0)
+        return cg.select(self.can_skip(hidden, self.sizes.keys), self.past, self.sizes.keys)
+
+    def can_skip(self, start: Value, stop: Value) -> Value:
+        """Whether these keys' values are finite. A weight of 0 turns any other into NaN."""
         poison = cg.Variable(cg.zeros())
-        for key in cg.loop(cg.larger(self.past + 1, 0), self.sizes.keys):
+        for key in cg.loop(start, stop):
             for column, count in vectors(self.sizes.value_depth):
                 poison.value += self.v.row(key).load(column, count=count) * 0.0
-        return cg.select(cg.any_lane(cg.is_nan(poison.value)), self.sizes.keys, self.past)
+        return ~cg.any_lane(cg.is_nan(poison.value))
 
 
 def masked(score: Value, mask: Value, kind: MaskKind) -> Value:
@@ -102,6 +104,9 @@ class RunningSoftmax:
 
     def weight(self, score: Value) -> Value:
         return exp_of_nonpositive(score - cg.join([self._shift] * (score.lanes // self._shift.lanes)))
+
+    def is_weightless(self, score: Value) -> Value:
+        return cg.all_lanes(score - self._shift <= VANISHES_AT)
 
     def usable(self, weight: Value) -> Value:
         return cg.larger(weight, 0.0) if self._zeroed == "undefined" else weight
