@@ -24,11 +24,17 @@ def command(tmp_path, monkeypatch):
 def test_sound_model_shows_what_its_inputs_must_satisfy(command):
     result = command("check", "good.onnx")
 
-    assert (result.exit_code, result.output) == (0, "inputs must satisfy\n  0 ≤ ids < 10  indexes table\n\nno errors\n")
+    assert (result.exit_code, result.output) == (
+        0,
+        "inputs must satisfy\n  0 ≤ ids < 10  indexes table\n\nno errors\n",
+    )
 
 
 def test_inputs_are_run_and_their_values_can_be_hidden(command):
-    shown, hidden = command("check", "good.onnx", "far.npz"), command("check", "good.onnx", "far.npz", "--hide-values")
+    shown, hidden = (
+        command("check", "good.onnx", "far.npz"),
+        command("check", "good.onnx", "far.npz", "--hide-values"),
+    )
 
     assert shown.exit_code == hidden.exit_code == 1
     assert "ids[1] is 777" in shown.output
@@ -40,7 +46,10 @@ def test_inputs_are_run_and_their_values_can_be_hidden(command):
 def test_json_holds_the_diagnostics_even_of_a_file_that_does_not_load(command, model, code):
     result = command("check", model, "--json")
 
-    assert (result.exit_code, [each["code"] for each in json.loads(result.stdout)["diagnostics"]]) == (1, [code])
+    assert (result.exit_code, [each["code"] for each in json.loads(result.stdout)["diagnostics"]]) == (
+        1,
+        [code],
+    )
 
 
 def test_colour_is_for_terminals(command, monkeypatch):

@@ -24,10 +24,16 @@ def bag_of_ids():
                 [embed] vectors = Gather(table, moved)
             }>
         }""",
-        **{"one": 1, "two": 2, "axes": [0], "end": [4], "table": np.zeros((900, 8), np.float32)},
+        one=1,
+        two=2,
+        axes=[0],
+        end=[4],
+        table=np.zeros((900, 8), np.float32),
     )
     trace = 'File "shop/ranker.py", line 24, in forward\n    return self.items(ids + 2)\n'
-    model.graph.node[1].attribute[0].g.node[-1].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
+    model.graph.node[1].attribute[0].g.node[-1].metadata_props.add(
+        key="pkg.torch.onnx.stack_trace", value=trace
+    )
     return model, {"indices": [[0, 0, 0, 0], [1, 899, 3, 950]]}
 
 

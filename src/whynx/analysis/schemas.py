@@ -183,7 +183,7 @@ def _attribute_breaches(
     found: list[Breach] = []
     for name, kind in kinds:
         if name in formals:
-            expected = ir.AttributeType[formals[name].type.name]
+            expected = ir.AttributeType[formals[name].type.name]  # type: ignore[attr-defined]
             if kind != expected and "SPARSE" not in expected.name:
                 found.append(AttributeKind(name, kind.name.lower(), expected.name.lower()))
         elif not name.startswith("_") and (name not in known or opsets_with(signature, name)):
