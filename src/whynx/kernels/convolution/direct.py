@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
@@ -38,6 +39,11 @@ _TASKS_PER_THREAD = 4
 _LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
 
 
+class Span(NamedTuple):
+    data: Floats
+    floats: Int
+
+
 @kernel
 def _split(windows: Int, taps: Int, filters: Filters, threads: Int, pieces: cg.Ints, *, tile: Tile) -> None:
     """Tasks are blocks of windows by strips of panels. More threads first cut the windows finer."""
@@ -68,6 +74,33 @@ def convolve(
 
     Each sum is taken in order of tap, then input. The result shares no memory with an operand.
     """
+    _convolve(image, filters, result, operands, tile, epilogue)
+
+
+@kernel
+def convolve_and_prefetch(
+    image: Image,
+    filters: Filters,
+    result: Result,
+    operands: EpilogueOperands,
+    wanted: Span,
+    *,
+    tile: Tile,
+    epilogue: Epilogue = PLAIN,
+) -> None:
+    """`convolve` with filters that are already cached: meanwhile it fetches `wanted` in their place."""
+    _convolve(image, filters, result, operands, tile, epilogue, wanted)
+
+
+def _convolve(
+    image: Image,
+    filters: Filters,
+    result: Result,
+    operands: Sequence[cg.Pointer],
+    tile: Tile,
+    epilogue: Epilogue,
+    wanted: Span | None = None,
+) -> None:
     cg.return_if((image.windows == 0) | (filters.outputs == 0))
     taps, width = image.taps, tile.width
     panel_floats, all_panels = taps * filters.tap_rows * width, cg.ceil_div(filters.outputs, width)
@@ -89,6 +122,11 @@ def convolve(
         upcoming = cg.select_pointer(strip + 1 < across, weights + panels * panel_floats, filters.data)
         ahead = cg.Variable(upcoming.address)
         pace = cg.ceil_div(unrolled_steps() * width * 4, cg.ceil_div(count, tile.rows))
+        if wanted:
+            share = cg.ceil_div(wanted.floats, blocks.pieces * across)
+            steps = cg.ceil_div(count, tile.rows) * panels * (taps * filters.inputs // unrolled_steps())
+            ahead.value = (wanted.data + task * share).address
+            pace = cg.smaller(cg.ceil_div(4 * share, steps), 4 * width)
         for window, height in EvenTiles(count, tile):
             pixels, places = sources.skipping(window), [rows.at(0, window + i) for i in range(tile.rows)]
             for panel in loop(panels):

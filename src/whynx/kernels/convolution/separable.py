@@ -7,7 +7,7 @@ from typing import Annotated
 from whynx import codegen as cg
 from whynx.codegen import Floats, Length, Pointer, kernel
 from whynx.kernels.convolution.channelwise import Line, fold_windows
-from whynx.kernels.convolution.direct import convolve
+from whynx.kernels.convolution.direct import convolve_and_prefetch
 from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.windows import Image, Result, cut
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
@@ -41,7 +41,12 @@ def convolve_separable(
     cycles = image.windows * channels * (filters.outputs + 2 * image.taps) // (2 * cg.lanes())
     threads = cg.ceil_div(cg.useful_threads(cycles), planes)
     pixels = BAND_FLOATS // channels
-    lines = cut(down.windows, most=cg.larger(pixels // along.windows, 1), wanted=threads, threads=threads)
+    lines = cut(
+        down.windows,
+        most=cg.larger(pixels // (along.windows * down.stride * along.stride), 1),
+        wanted=threads,
+        threads=threads,
+    )
     threads = cg.ceil_div(threads, lines.pieces)
     parts = cut(along.windows, most=pixels, wanted=threads, threads=threads)
     for task in cg.parallel(planes * lines.pieces * parts.pieces, cycles=cycles):
@@ -57,6 +62,12 @@ def convolve_separable(
         )
         pointwise = [(count, step * channels, count, 1, 1, 1, 0) for count, step in zip(counts, steps)]
         place = result._replace(first=result.first + offset(starts, result.steps))
-        convolve.specialise(tile=tile, epilogue=epilogue).call(
-            (band, band, pointwise), filters, place, operands
+        # While the products keep the core busy, the lines that the next band adds are on their way.
+        fresh = (starts[2] + counts[2] - 1) * down.stride + (down.taps - 1) * down.dilation + 1 - down.before
+        wanted = (
+            image.data + offset([*plane, fresh], [axis.pitch for axis in image.axes]),
+            cg.select(parts.pieces == 1, counts[2] * down.stride * down.pitch, 0),
+        )
+        convolve_and_prefetch.specialise(tile=tile, epilogue=epilogue).call(
+            (band, band, pointwise), filters, place, operands, wanted
         )
