@@ -9,7 +9,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from whynx.codegen.cache import cache_folder
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.peers import INSTALL_FAILED, UNKNOWN_PEER
 
@@ -57,4 +56,6 @@ def installed_versions(package: str) -> list[str]:
 
 
 def _prefix(package: str, version: str | None) -> Path:
+    from whynx.codegen.cache import cache_folder  # it loads LLVM, which most peers have no use for
+
     return cache_folder().with_name("npm") / (package if version is None else f"{package}@{version}")

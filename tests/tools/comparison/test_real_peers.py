@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -30,7 +31,7 @@ def buried_corner(op_type, *operands, **settings):
 
     def chain(side):
         names = [ends.get(f"{side}{index}", f"{side}{index}") for index in range(9)]
-        return [onnx.helper.make_node("Transpose", [a], [b]) for a, b in zip(names, names[1:])]
+        return [onnx.helper.make_node("Transpose", [a], [b]) for a, b in pairwise(names)]
 
     nodes = [*chain("before"), onnx.NodeProto.FromString(node.SerializeToString()), *chain("after")]
     model.graph.ClearField("node")
@@ -86,6 +87,21 @@ def test_onnxruntime_raises_no_alarm_on_a_small_detector_or_random_graphs():
     cases += [(model, feeds[0]) for model, feeds in map(random_graph, range(8))]
     with real_peer("onnxruntime") as peer:
         assert [found.headline for case in cases if (found := compared(*case, peer)).blame] == []
+
+
+def test_rounded_coordinates_of_a_resize_are_no_fault_inside_a_loop_either():
+    model = parse(
+        """g (float[1, 4000] x) => (float[1, 1, 1875] y) {
+        y = Loop(once, "") <body = step (int64 i, bool go) => (bool on, float[1, 1875] r) {
+            on = Identity(go)
+            r = Resize <mode = "linear", coordinate_transformation_mode = "asymmetric"> (x, "", "", sizes)
+        }>
+    }""",
+        once=1,
+        sizes=[1, 1875],
+    )
+    with real_peer("onnxruntime") as peer:
+        assert compared(model, {"x": normal(1, 4000)}, peer).verdict == "rounding"
 
 
 def test_the_reference_evaluator_agrees_on_a_chain():

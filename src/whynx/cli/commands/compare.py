@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import ExitStack
 
 import click
 
@@ -32,10 +33,7 @@ def command(
 
     Give --with once for each peer. Exits with 1 if a peer, or the model, is at fault.
     """
-    from whynx.formats import load_model, write_atomically
     from whynx.peers import TIME_LIMIT, Peer, peer_names
-    from whynx.tools.comparison import compare, render_page
-    from whynx.tools.inputs import gather_feeds
 
     if names:  # in `--with tvm openvino`, the second peer arrives among the inputs
         more = [
@@ -46,15 +44,23 @@ def command(
         names, inputs = (*names, *more), tuple(item for item in inputs if item not in more)
     if not (specs := chosen_peers(names, program)):
         raise click.UsageError("name a peer with --with or --command; whynx peers lists them")
-    loaded = load_model(model)
-    announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
     comparisons = []
-    for spec in specs:
-        with Peer(spec, timeout or TIME_LIMIT) as peer:
+    with ExitStack() as stack:
+        peers = [stack.enter_context(Peer(spec, timeout or TIME_LIMIT)) for spec in specs]
+        # The peers import their runtimes while we import the rest.
+        from whynx.formats import load_model, write_atomically
+        from whynx.tools.comparison import compare, render_page
+        from whynx.tools.inputs import gather_feeds
+
+        loaded = load_model(model)
+        announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
+        for peer in peers:
+            peer.start()  # so that an absent one is named before any long search
+        for peer in peers:
             comparisons.append(compare(loaded, feeds.values, peer))
-        if not as_json:
-            click.echo("\n" * (len(comparisons) > 1), nl=False)
-            print_comparison(comparisons[-1])
+            if not as_json:
+                click.echo("\n" * (len(comparisons) > 1), nl=False)
+                print_comparison(comparisons[-1])
     if html:
         with write_atomically(html) as file:
             file.write(render_page(os.path.basename(model), comparisons).encode())

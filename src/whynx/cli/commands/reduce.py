@@ -41,10 +41,7 @@ def command(
 
     It keeps the fault of one peer or, with none, whynx's own diagnostic. Ctrl-C writes the best so far.
     """
-    from whynx.formats import load_model
     from whynx.peers import TIME_LIMIT, Peer
-    from whynx.tools.inputs import gather_feeds
-    from whynx.tools.reduction import reduce
 
     specs = chosen_peers(names, program)
     if len(specs) > 1:
@@ -57,6 +54,11 @@ def command(
             click.echo(f"the fault shows in {_in_words(size)}", err=True)
 
     with Peer(specs[0], timeout or TIME_LIMIT) if specs else nullcontext() as peer:
+        # The peer imports its runtime while we import the rest.
+        from whynx.formats import load_model
+        from whynx.tools.inputs import gather_feeds
+        from whynx.tools.reduction import reduce
+
         loaded = load_model(model)
         announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
         result = reduce(

@@ -11,16 +11,15 @@ import onnx_ir as ir
 
 from whynx.diagnostics.faults import Fault
 from whynx.shapes import FLOAT32, Array
-from whynx.tools.comparison.case import Case, Values, outer_reads
+from whynx.tools.comparison.case import Case, Values
 from whynx.tools.comparison.closeness import Aspect, epsilon, excess, is_real, mismatch
 from whynx.tools.comparison.lanes import Exact, Lane, Narrow, Native, Noisy
-from whynx.tools.comparison.latitude import Choice, is_allowed, rounds_halves_apart
+from whynx.tools.comparison.latitude import Choice, is_allowed, rounds_halves_apart, slack
 
 Cause = Choice | Literal["rounding", "narrowing", "fault"]
 
 NOISY_LANES = 3
 MARGIN = 4  # a peer may stray this many times as far from float64 as any lane does
-_INTERPOLATING = ("DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +109,7 @@ class Judge:
         exact = self.exact.result_or_none(value)
         if not (is_real(exact) and exact.shape == expected.shape):
             exact = expected
-        floor = self._floor(node, expected)
+        floor = slack(node.op_type, [self.native.operand(read) for read in node.inputs], expected.dtype)
 
         def error(result: Any) -> float:
             if not (is_real(result) and result.shape == exact.shape):
@@ -124,15 +123,6 @@ class Judge:
         theirs = error(actual)
         lanes = (lane.result_or_none(value) for lane in (self.native, *self.noisy))
         return theirs <= 1 or (np.isfinite(theirs) and any(theirs <= MARGIN * error(r) for r in lanes))
-
-    def _floor(self, node: ir.Node, expected: Array) -> float:
-        """An error that a kernel may have however small its result, as approximations of Sigmoid do."""
-        operands = [self.native.operand(value) for value in outer_reads(node)]
-        magnitudes = [float(np.abs(o[np.isfinite(o)]).max(initial=0)) for o in operands if is_real(o)]
-        if node.op_type in _INTERPOLATING and is_real(operands[0]):
-            # A rounded coordinate moves the result by a part of the step to the next pixel.
-            return 2 * epsilon(FLOAT32) * float(max(operands[0].shape, default=1)) * magnitudes[0]
-        return 4 * epsilon(expected.dtype) * min(1.0, max(magnitudes, default=0.0))
 
     def _fits_32_bits(self, value: ir.Value, expected: Array, actual: Array) -> bool:
         """Whether the peer's value is right for a runtime that has no wider types."""

@@ -14,7 +14,7 @@ from whynx.interpreter.bodies import reads_of
 from whynx.ops.base import Operator
 from whynx.tools.comparison.case import Case, Values, outer_reads
 from whynx.tools.comparison.closeness import epsilon, is_real
-from whynx.tools.comparison.latitude import Choice, choice_in
+from whynx.tools.comparison.latitude import Choice, choice_in, slack
 
 
 class Lane:
@@ -145,13 +145,16 @@ class Noisy(Lane):
             shaken = _applied(frame, step, [self._shaken(operand) for operand in operands])
         except Fault:
             return list(results)
-        return [self._blend(*versions) for versions in zip(results, exact, shaken)]
+        reach = slack(step.node.op_type, operands, next(filter(is_real, results)).dtype)
+        return [self._blend(*versions, reach=reach) for versions in zip(results, exact, shaken)]
 
-    def _blend(self, result: Any, exact: Any, shaken: Any) -> Any:
+    def _blend(self, result: Any, exact: Any, shaken: Any, *, reach: float) -> Any:
         if not is_real(result) or result.shape != exact.shape:
             return result
         rounded = widened(result) != (exact if result.itemsize < 8 else exact.astype(np.float32))
         moved = self._shaken(shaken.astype(result.dtype) if shaken.shape == result.shape else result)
+        if reach:  # never across 0, where a later Log or Sqrt would have no answer
+            moved = np.copysign(moved + self.random.uniform(-reach, reach, result.shape), moved)
         return np.where(rounded & np.isfinite(moved), moved.astype(result.dtype), result)
 
     def _shaken(self, value: Any) -> Any:

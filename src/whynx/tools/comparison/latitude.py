@@ -10,9 +10,9 @@ import numpy as np
 
 from whynx.interpreter import Step
 from whynx.ops.base import Operator
-from whynx.shapes import Array
+from whynx.shapes import FLOAT32, Array, DType
 from whynx.shapes.elements import is_float, is_integer
-from whynx.tools.comparison.closeness import mismatch
+from whynx.tools.comparison.closeness import epsilon, is_real, mismatch
 
 Choice = Literal["random", "tie", "undefined"]
 
@@ -26,6 +26,15 @@ _ORDERING = frozenset(
 # A product or a quotient that falls next to a half may be rounded either way.
 _REQUANTIZING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")
 _NEAR_HALVES = 0.01  # the share of elements that may
+_INTERPOLATING = ("DeformConv", "GridSample", "Resize", "RoiAlign", "Upsample")
+# Kernels for these work with numbers near 1, or with a polynomial that is close in absolute terms.
+_APPROXIMATED = frozenset(
+    {
+        *("Acos", "Acosh", "Asinh", "Atanh", "BiasGelu", "Celu", "Cos", "Elu", "Erf", "FastGelu", "Gelu"),
+        *("GRU", "Log", "LogSoftmax", "LSTM", "Mish", "QuickGelu", "RNN", "Selu", "Sigmoid", "Sin", "Sinh"),
+        *("Softmax", "Softplus", "Swish", "Tanh"),
+    }
+)
 
 
 def choice_in(step: Step, operands: Sequence[Any], results: Sequence[Any]) -> Choice | None:
@@ -77,6 +86,16 @@ def is_allowed(step: Step, operands: Sequence[Any], ours: Sequence[Any], theirs:
             np.sort(ours[0], axis), np.sort(seen[0], axis)
         )
     return not any(mismatch(ours[0], each) for each in seen)
+
+
+def slack(op_type: str, operands: Sequence[Any], dtype: DType) -> float:
+    """An error that a sound kernel may have however small its result."""
+    if op_type in _INTERPOLATING and is_real(data := operands[0]):
+        # A rounded coordinate moves the result by a part of the step to the next pixel.
+        return (
+            epsilon(FLOAT32) * max([1, *data.shape]) * float(np.abs(data[np.isfinite(data)]).max(initial=0))
+        )
+    return 4 * epsilon(dtype) if op_type in _APPROXIMATED else 0.0
 
 
 def rounds_halves_apart(op_type: str, expected: Array, actual: Array) -> bool:

@@ -52,7 +52,8 @@ def _section(comparison: Comparison) -> str:
         parts.append(
             "<h3>Error against depth</h3><p>Distance from a float64 run, over the value's largest magnitude: "
             f'<b class="peer">{_text(comparison.peer)}</b> and <b class="ours">whynx</b>. '
-            f"Rounding climbs slowly; a wrong node is a step. A wrong shape counts as 1.</p>{_plot(comparison.drift)}"
+            f"Rounding climbs slowly; a wrong node is a step. "
+            f"A wrong shape counts as 1.</p>{_plot(comparison.drift)}"
         )
     if comparison.mismatch is not None and comparison.mismatch.samples:
         parts.append(_samples(comparison.mismatch))
