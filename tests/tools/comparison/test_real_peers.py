@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.models import CASES, ssd
 from tests.support.graphs import one_node, parse
-from tests.support.peers import buried, compared, names, real_peer
+from tests.support.peers import buried, compared, names, normal, real_peer
 from tests.support.random_graphs import random_graph
 from whynx.formats import load_model
 from whynx.tools.reduction import reduce
