@@ -12,7 +12,7 @@ from whynx.kernels.packing import pack_weights
 from whynx.kernels.quantised.block_products import block_matmul
 from whynx.kernels.quantised.blocks import Coding
 from whynx.kernels.quantised.dynamic import quantise_dynamically
-from whynx.kernels.quantised.integer_products import integer_matmul, stage_rows
+from whynx.kernels.quantised.integer_products import integer_matmul, stage_columns, stage_rows
 from whynx.kernels.quantised.integer_weights import Dot, pack_integers
 from whynx.kernels.quantised.rounded_rows import round_rows
 from whynx.kernels.quantised.tables import gather_blocks
@@ -45,7 +45,7 @@ def integer_product(a, a_zeros, b, threads=3):
         0 if b.zeros is None else guarded(b.zeros),
     )
     kernel = integer_matmul.specialise(source=source, dot=b.dot)
-    assert kernel(left, right, out, rows, words, b.shifts.size, (), threads=threads) == 0
+    assert kernel(left, right, out, 1, rows, words, b.shifts.size, (), threads=threads) == 0
     return out
 
 
@@ -185,6 +185,7 @@ def test_a_row_does_not_overflow_before_its_scale():
         lambda: integer_matmul.specialise(source=cg.i8, dot=Dot(cg.i16, False)),
         lambda: stage_rows.specialise(source=cg.i8, dot=Dot(cg.u8, True)),
         lambda: block_matmul.specialise(coding=Coding(4, 32), in_bytes=True),
+        lambda: stage_columns.specialise(source=cg.u8, dot=Dot(cg.u8)),
         lambda: round_rows.specialise(coding=Coding(4, 32)),
         lambda: gather_blocks.specialise(bits=4, has_zeros=True, index=cg.i64, scalar=cg.f16),
         lambda: rotate.specialise(interleaved=True),

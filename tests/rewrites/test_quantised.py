@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import interpret, one_node, parse
-from tests.support.plans import check_plan
+from tests.support.plans import check_plan, engine_for
+from whynx import codegen as cg
 from whynx.engine import Engine
 from whynx.formats import load_model
 from whynx.interpreter import Interpreter, Run
@@ -59,6 +60,31 @@ def test_integer_products(left, right, a_shape, a_zero, b_zero):
     a, b = codes(left, *a_shape), codes(right, a_shape[-1], 21)
     model, feeds = one_node("MatMulInteger", a, b, *zeros, constant=[1] if b_zero is None else [1, 3])
     assert check_plan(model, feeds, **EXACTLY)[-1] == "integer_matmul"
+
+
+@pytest.mark.parametrize("left", [cg.u8, cg.i16])
+@pytest.mark.parametrize(("dtype", "batch"), [(np.uint8, (2, 3)), (np.int8, ())])
+def test_integer_products_of_two_fed_operands(monkeypatch, left, dtype, batch):
+    monkeypatch.setattr(cg, "dot_operand", lambda narrow: left)
+    operands = codes(np.uint8, 2, 3, 7, 35), codes(dtype, *batch, 35, 70), codes(np.uint8), codes(dtype)
+    assert check_plan(*one_node("MatMulInteger", *operands), **EXACTLY)[-1] == "integer_matmul"
+
+
+def test_quantised_attention():
+    weights = codes(np.int8, 20, 48), normal(48), scales(), scales(48) / 10
+    operands = codes(np.uint8, 2, 7, 20), *weights, np.int32([7, 3]), np.uint8(128), codes(np.int8, 48) // 9
+    model, feeds = one_node("QAttention", *operands, constant=[1, 2, 4, 7], num_heads=2, **MICROSOFT)
+    assert {"integer_matmul", "attention"} <= set(check_plan(model, feeds, atol=1e-4))
+
+
+def test_quantised_embedding():
+    ids, segments, mask = (rng.integers(top, size=(2, 7), dtype=np.int32) for top in (9, 2, 2))
+    tables = [codes(np.uint8, *shape, 20) for shape in ((9,), (8,), (2,), (), ())]
+    operands = ids, segments, *tables, mask, *scales(5), *codes(np.uint8, 5)
+    constant = [*range(2, 7), *range(8, 18)]
+    assert check_plan(
+        *one_node("QEmbedLayerNormalization", *operands, constant=constant, outputs=2, **MICROSOFT)
+    )
 
 
 def packaged_products():
@@ -210,3 +236,19 @@ def test_dequantised_weights_stay_quantised(name):
     }
     model = parse(f"g (float[B,70] x) => (float y) {{ {body} }}", **weights)
     assert check_plan(model, {"x": normal(9, 70)}, {"x": normal(1, 70)}, atol=1e-4)[-1] == kernel
+
+
+def test_a_block_product_computes_only_the_row_that_is_kept():
+    model = parse(
+        """g (float[B,S,32] x) => (float y) {
+            all = com.microsoft.MatMulNBits<K=32, N=9, bits=4, block_size=32>(x, w, s)
+            y = Gather<axis=1>(all, last)
+        }""",
+        w=codes(np.uint8, 9, 1, 16),
+        s=scales(9, 1),
+        last=np.int64(-1),
+    )
+    feeds, timings = {"x": normal(2, 5, 32)}, []
+    check_plan(model, feeds)
+    engine_for(model).run(feeds, None, Run(), timings)
+    assert [each.flops for each in timings if each.kernel == "block_matmul"] == [2 * 2 * 32 * 9]

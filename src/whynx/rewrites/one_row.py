@@ -16,7 +16,8 @@ from whynx.shapes import bounds
 
 # On floats, none of these can fail in the rows that are no longer computed.
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "Gelu", "Sigmoid", "Tanh")
-_ROW_BY_ROW = (*_ELEMENTWISE, "MatMul", "Transpose", "Reshape", "ai.whynx.Normalize", "ai.whynx.Attention")
+_PRODUCTS = ("MatMul", "com.microsoft.MatMulNBits")
+_ROW_BY_ROW = (*_ELEMENTWISE, *_PRODUCTS, "Transpose", "Reshape", "ai.whynx.Normalize", "ai.whynx.Attention")
 
 _Axes = dict[int, int]  # for each operand that has the rows, by position, the axis that they lie along
 _Pick = Callable[[ir.Value, int], ir.Value]  # keeps the row of a value, with its axis
@@ -57,7 +58,7 @@ def _integers(graph: TypedGraph, *numbers: int) -> ir.Value:
 def _only_row(graph: TypedGraph, picker: ir.Node, axis: int, pick: _Pick) -> ir.Value | None:
     """Rebuild the nodes that only the picker needs, on one row. None unless that saves a product."""
     region = _region(graph, picker, axis)
-    if graph.shape(operand(picker))[axis] == 1 or not any(is_a(node, "MatMul") for node in region):
+    if graph.shape(operand(picker))[axis] == 1 or not any(is_a(node, *_PRODUCTS) for node in region):
         return None
     # The picks go first, so that a residual is there in time for a product's epilogue.
     reads = [
@@ -108,6 +109,8 @@ def _operand_axes(graph: TypedGraph, node: ir.Node, axis: int) -> _Axes | None:
     if is_a(node, "MatMul"):
         matrices = min(len(first), graph.info(operand(node, 1)).ndim) >= 2
         return {0: len(first) - 2} if matrices and axis == len(shape) - 2 else None
+    if is_a(node, "com.microsoft.MatMulNBits"):
+        return {0: axis} if axis < len(shape) - 1 else None
     if is_a(node, "ai.whynx.Normalize"):
         return {0: axis} if axis < operator.axis else None
     positions = list(range(len(node.inputs)))

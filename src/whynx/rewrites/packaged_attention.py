@@ -86,19 +86,29 @@ def adopt_standard_attention(graph: TypedGraph, node: ir.Node) -> _Results:
 
 @rule(Stage.CANONICAL, "com.microsoft.Attention")
 def adopt_projected_attention(graph: TypedGraph, node: ir.Node) -> _Results:
-    """Holds where there is no past, and nobody uses the present."""
+    """Holds where there is no past."""
     x, weights, bias, mask, past, attention_bias = operands(node, 6)
-    if (
-        past is not None
-        or any(value.uses() for value in node.outputs[1:])
-        or not _has_elements(graph, weights)
-    ):
+    if past is not None:
+        return None
+    return attend_to_projection(
+        graph, node, plus(graph, graph.add("MatMul", x, weights), bias), mask, attention_bias
+    )
+
+
+def attend_to_projection(
+    graph: TypedGraph,
+    node: ir.Node,
+    projected: ir.Value,
+    mask: ir.Value | None,
+    attention_bias: ir.Value | None,
+) -> _Results:
+    """The rest of a node whose second operand projects its first. Holds where nobody uses the present."""
+    if any(value.uses() for value in node.outputs[1:]) or not _has_elements(graph, projected):
         return None
     settings = graph.operator(node)
     widths = graph.new_weight(
-        [int(size_of(width)) for width in settings.widths(graph.info(weights))], np.int64
+        [int(size_of(width)) for width in settings.widths(graph.operands(node)[1])], np.int64
     )
-    projected = plus(graph, graph.add("MatMul", x, weights), bias)
     parts = graph.add_node("Split", (projected, widths), 3, axis=2).outputs
     q, k, v = (split_heads(graph, part, settings.num_heads) for part in parts)
     result = _attend_past_padding(graph, settings, q, k, v, mask, attention_bias)

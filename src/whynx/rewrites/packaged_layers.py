@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -49,8 +52,18 @@ def spell_out_skip_norm(graph: TypedGraph, node: ir.Node) -> list[ir.Value | Non
 
 @rule(Stage.CANONICAL, "com.microsoft.EmbedLayerNormalization")
 def spell_out_embedding(graph: TypedGraph, node: ir.Node) -> list[ir.Value | None] | None:
-    """Holds unless it is asked for the lengths of a mask that it does not have."""
-    ids, segments, words, places, kinds, scale, shift, mask, positions = operands(node, 9)
+    return embedding(graph, node, operands(node, 9), lambda _, values: values)
+
+
+def embedding(
+    graph: TypedGraph, node: ir.Node, inputs: list[Any], decoded: Callable[[int, ir.Value], ir.Value]
+) -> list[ir.Value | None] | None:
+    """Holds unless it is asked for the lengths of a mask that it does not have.
+
+    `decoded` gives the real numbers for elements of the operand at a position.
+    """
+    ids, segments, words, places, kinds, scale, shift, mask, positions = inputs
+    scale, shift = decoded(5, scale), decoded(6, shift)
     wants_lengths = any(value.uses() for value in node.outputs[1:2])
     if wants_lengths and mask is None:
         return None
@@ -69,9 +82,9 @@ def spell_out_embedding(graph: TypedGraph, node: ir.Node) -> list[ir.Value | Non
         placed = graph.add("Slice", places, graph.new_weight([0], np.int64), graph.add("Shape", ids, start=1))
     else:
         placed = rows(places, positions)
-    total = graph.add("Add", rows(words, ids), placed)
+    total = graph.add("Add", decoded(2, rows(words, ids)), decoded(3, placed))
     if segments is not None and kinds is not None:
-        total = graph.add("Add", total, rows(kinds, segments))
+        total = graph.add("Add", total, decoded(4, rows(kinds, segments)))
     lengths = None
     if wants_lengths:
         ones = graph.add(

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import either_order, operand, operands
-from whynx.rewrites.packaged_layers import plus
+from whynx.rewrites.packaged_attention import attend_to_projection
+from whynx.rewrites.packaged_layers import embedding, plus
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import FLOAT32, DType, onnx_type
@@ -75,7 +76,7 @@ def spell_out_dequantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | Non
 
 def _is_integer_product(graph: TypedGraph, a: ir.Value, b: ir.Value) -> bool:
     are_bytes = all(graph.info(x).dtype.name in ("int8", "uint8") for x in (a, b))
-    return are_bytes and graph.info(a).ndim > 1 and graph.info(b).ndim == 2
+    return are_bytes and graph.info(a).ndim > 1 and graph.info(b).ndim > 1
 
 
 def scaled_product(graph: TypedGraph, factor: ir.Value, *product: ir.Value | None) -> ir.Value:
@@ -140,6 +141,28 @@ def spell_out_linear_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     sums = plus(graph, graph.add("MatMulInteger", a, b, a_zero, b_zero), addend)
     steps = graph.add("Mul", as_type(graph, sums), factor)
     return steps if zero is None else _encoded(graph, steps, offset, graph.info(zero).dtype)
+
+
+@rule(Stage.CANONICAL, "com.microsoft.QAttention")
+def spell_out_quantised_attention(graph: TypedGraph, node: ir.Node) -> list[ir.Value | None] | None:
+    x, weights, bias, x_scale, scale, mask, x_zero, zero, past = operands(node, 9)
+    if past is not None or graph.info(x_scale).dtype != FLOAT32:
+        return None
+    factor = graph.add("Mul", along(graph, x_scale), along(graph, scale))
+    projected = plus(graph, scaled_product(graph, factor, x, weights, x_zero, zero), bias)
+    return attend_to_projection(graph, node, projected, mask, None)
+
+
+@rule(Stage.CANONICAL, "com.microsoft.QEmbedLayerNormalization")
+def spell_out_quantised_embedding(graph: TypedGraph, node: ir.Node) -> list[ir.Value | None] | None:
+    """Only the rows that are gathered are dequantised."""
+    inputs = operands(node, 18)
+
+    def decoded(index: int, codes: ir.Value) -> ir.Value:
+        centred = graph.add("Sub", as_type(graph, codes), along(graph, inputs[index + 11]))
+        return graph.add("Mul", centred, along(graph, inputs[index + 6]))
+
+    return embedding(graph, node, [*inputs[:8], None], decoded)
 
 
 @rule(Stage.MERGE, "Mul")

@@ -61,10 +61,46 @@ def stage_rows(
 
 
 @kernel
+def stage_columns(
+    b: Pointer,
+    zero: Pointer,
+    out: Columns,
+    matrices: Int,
+    depth: Int,
+    columns: Int,
+    *,
+    source: Scalar,
+    dot: Dot,
+) -> None:
+    """Packs dense matrices of bytes that only a run knows, and that share one zero point. No word repeats."""
+    width, shift = product_tile().width, -128 if source == cg.u8 else 0
+    panels, words = cg.ceil_div(columns, width), cg.ceil_div(depth, dot.group)
+    zipped = [step * width + j for j in range(width) for step in range(dot.group)]
+    for start, stop in cg.parallel_ranges(matrices * panels, cycles=matrices * depth * columns // 4):
+        for panel in loop(start, stop):
+            matrix, number = cg.divide_toward_zero(panel, panels)
+            strip, total = b + matrix * depth * columns + number * width, cg.Variable(cg.zeros(cg.i32, width))
+            for word in loop(words):
+                rows = []
+                for k in (word * dot.group + step for step in range(dot.group)):
+                    count = cg.select(k < depth, columns - number * width, 0)
+                    codes = (strip.load(k * columns, lanes=width, count=count) + shift).view(cg.i8)
+                    rows.append(cg.select(k < depth, codes, 0))
+                    total.value += rows[-1].to(cg.i32)
+                out.codes.of(cg.i8).store(
+                    (panel * words + word) * len(zipped), cg.shuffle(cg.join(rows), None, zipped)
+                )
+            point = zero.of(source)[0].to(cg.i32) + shift
+            out.zeros.store(panel * width, cg.splat(point, width))
+            out.totals.store(panel * width, total.value - point * depth.to(cg.i32))
+
+
+@kernel
 def integer_matmul(
     a: Rows,
     b: Columns,
     out: Pointer,
+    matrices: Int,
     rows: Int,
     words: Int,
     columns: Int,
@@ -74,22 +110,23 @@ def integer_matmul(
     dot: Dot,
     epilogue: Epilogue = INTEGER_SUMS,
 ) -> None:
-    """out[rows, columns] = epilogue(the product), densely. `source` is a's type before staging."""
-    grid, width = Grid(1, rows, 2 * words, columns, _BLOCK_ROWS), product_tile().width
-    for task in cg.parallel(grid.blocks, cycles=grid.cycles):
-        block, sums = grid.block(task), cg.scratch(cg.i32, _BLOCK_ROWS * BLOCK_COLUMNS)
+    """out[matrices, rows, columns] = epilogue(the products), densely. a was `source` before staging."""
+    grid, width = Grid(matrices, rows, 2 * words, columns, _BLOCK_ROWS), product_tile().width
+    multiply = _multiply_panel.specialise(source=source, dot=dot)
+    for task in cg.parallel(matrices * grid.blocks, cycles=grid.cycles):
+        matrix, number = cg.divide_toward_zero(task, grid.blocks)
+        block, sums = grid.block(number), cg.scratch(cg.i32, _BLOCK_ROWS * BLOCK_COLUMNS)
+        row, first = matrix * rows + block.row, matrix * cg.ceil_div(columns, width) * width + block.column
         left = a._replace(
-            words=a.words + block.row * a.stride,
-            zeros=a.zeros + block.row * a.zero_stride,
-            totals=a.totals + block.row,
+            words=a.words + row * a.stride, zeros=a.zeros + row * a.zero_stride, totals=a.totals + row
         )
         for j in loop(0, block.columns, width):
-            column = block.column + j
+            column = first + j
             zeros = cg.select_pointer(b.zeros.address == 0, b.zeros, b.zeros + column)
             repeats = b.repeats[0] + column // width, b.repeats[1], b.repeats[2]
             panel = Columns(b.codes + column * words * dot.group, repeats, b.totals + column, zeros)
-            _multiply_panel.specialise(source=source, dot=dot).call(left, panel, sums + j, block.rows, words)
-        finish(sums, block, out, columns, epilogue, operands)
+            multiply.call(left, panel, sums + j, block.rows, words)
+        finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
 
 
 @kernel
