@@ -28,6 +28,12 @@ def test_each_node_without_a_kernel_is_listed_and_no_other():
     assert "Could not find an implementation" in str(found)
 
 
+def test_nodes_that_are_refused_alike_are_listed_together():
+    model = parse("g (float[2] x, float[2, 2] w) => (float[2] y, float[2, 2] z) { y = Tanh(x) z = Tanh(w) }")
+    (found,) = check_target(load_model(model), f"{PLANTED}:fault=refuse")
+    assert [place.output for place in found.facts["nodes"]] == ["y", "z"]
+
+
 def test_a_model_that_the_peer_takes_has_nothing_listed():
     assert check_target(load_model(parse(MODEL.replace("int16", "int32"))), "onnxruntime") == []
 

@@ -160,7 +160,8 @@ class Peer:
                     stderr=log,
                     env=_environment(self.folder),
                     errors="replace",
-                    start_new_session=True,  # Ctrl-C is for whynx, and one signal ends all that it starts
+                    # Ctrl-C is for whynx, and one signal ends all that the peer starts.
+                    process_group=None if sys.platform == "win32" else 0,
                 )
         except OSError as error:
             raise Diagnostic(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.peers import PEER_CANNOT_RUN
 from whynx.explain.words import listed
@@ -11,7 +13,7 @@ from whynx.shapes import Info
 from whynx.shapes.elements import type_name
 from whynx.tools.comparison.soundness import case_of, diagnose_model
 from whynx.tools.comparison.support import Kind, refused_kinds
-from whynx.tools.comparison.trials import Examiner
+from whynx.tools.comparison.trials import Examiner, is_like
 
 MESSAGE_LINES = 6
 
@@ -33,10 +35,24 @@ def check_target(loaded: LoadedModel, peer: str) -> list[Diagnostic]:
         if examiner.takes_nothing:
             headline = f"{title} runs nothing at opset {loaded.model.opset_imports.get('', 13)}"
             return [*found, Diagnostic(PEER_CANNOT_RUN, headline, _said(failure))]
-        nodes = [_refused(title, kind, why) for kind, why in refused_kinds(examiner, loaded.model)]
+        nodes = [_refused(title, kind, why) for kind, why in _merged(refused_kinds(examiner, loaded.model))]
         whole = f"{title} takes each node alone, but not the whole model"
         advice = (f"whynx compare MODEL --with {peer} finds the nodes that it refuses together",)
         return [*found, *(nodes or [Diagnostic(PEER_CANNOT_RUN, whole, _said(failure), advice)])]
+
+
+def _merged(refusals: Iterable[tuple[Kind, Failure]]) -> list[tuple[Kind, Failure]]:
+    """One cause is reported once, though its nodes differ in attributes or bodies."""
+    merged: list[tuple[Kind, Failure]] = []
+    for kind, failure in refusals:
+        for first, first_failure in merged:
+            same_types = list(map(_type, first.operands)) == list(map(_type, kind.operands))
+            if first.node.op_type == kind.node.op_type and same_types and is_like(failure, first_failure, 1):
+                first.places += kind.places
+                break
+        else:
+            merged.append((kind, failure))
+    return merged
 
 
 def _refused(peer: str, kind: Kind, failure: Failure) -> Diagnostic:

@@ -138,7 +138,9 @@ class Search:
         # A peer also loads the branches and the loops that a run never enters.
         for kind, _ in refused_kinds(self.examiner, case.model) if at_load else ():
             if kind.node is not node and (piece := kind.case(place_of(node).within)).stuck is None:
-                return Finding(self.run(piece), piece)
+                trial = self.run(piece)
+                if trial.failure is not None:
+                    return Finding(trial, piece)
         return Finding(alone, surroundings)
 
     def _alone(self, context: Trial, node: ir.Node, shows: Callable[[Trial], bool]) -> Trial | None:
