@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     )
     from whynx.api.session import InferenceSession
     from whynx.api.values import OrtValue
+    from whynx.tools.batch import run_batch
 
 __version__ = "0.1.0"
 
@@ -90,6 +91,7 @@ __all__ = [
     "get_device",
     "limits",
     "preload_dlls",
+    "run_batch",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_seed",
@@ -102,6 +104,8 @@ _MODULES = ("dropin", "environment", "options", "values", "metadata", "binding",
 def __getattr__(name: str) -> Any:
     if name in ("backend", "capi"):
         return importlib.import_module(f"whynx.{name}")
+    if name == "run_batch":
+        return importlib.import_module("whynx.tools.batch").run_batch
     if name in __all__:
         for module in _MODULES:
             if found := getattr(importlib.import_module(f"whynx.api.{module}"), name, None):

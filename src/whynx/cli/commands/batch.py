@@ -1,0 +1,188 @@
+"""whynx batch"""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from whynx.cli.feeds import parse_sizes
+from whynx.cli.output import FAULT, json_option, print_json
+from whynx.diagnostics import escaped
+
+if TYPE_CHECKING:
+    from whynx.tools.batch import Progress, Summary
+
+SHOWN_CAUSES = 10
+LOG_SECONDS = 10
+
+
+def _pairs(read: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
+    def parse(_: click.Context, option: click.Parameter, items: tuple[str, ...]) -> dict[str, Any]:
+        pairs = {}
+        for item in items:
+            name, _equals, text = (part.strip() for part in item.partition("="))
+            if name in pairs:
+                raise click.BadParameter(f"{name!r} is given twice")
+            try:
+                if not (name and text):
+                    raise ValueError
+                pairs[name] = read(text)
+            except ValueError:
+                raise click.BadParameter(f"{item!r} is not of the form {option.metavar}") from None
+        return pairs
+
+    return parse
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _fill(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+@click.command("batch")
+@click.argument("model")
+@click.argument("data")
+@click.option("-o", "--save", required=True, metavar="OUT.parquet", help="Write the answers to this file.")
+@click.option(
+    "--map",
+    "columns",
+    multiple=True,
+    metavar="INPUT=COLUMN",
+    callback=_pairs(_names),
+    help="Feed an input from a column of another name, or from several: X=age,height.",
+)
+@click.option(
+    "--keep", multiple=True, metavar="COLUMN", help="Copy these columns, such as ids, to the output."
+)
+@click.option(
+    "--fill",
+    multiple=True,
+    metavar="INPUT=VALUE",
+    callback=_pairs(_fill),
+    help="Make an input from arange, arange:AXIS, zeros, ones, a value or a JSON list.",
+)
+@click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=N",
+    callback=parse_sizes,
+    help="A size in a filled input that no column gives.",
+)
+@click.option(
+    "--batch-axis",
+    "batch_axes",
+    multiple=True,
+    metavar="NAME=AXIS",
+    callback=_pairs(lambda text: None if text.lower() == "none" else int(text)),
+    help="The axis of an input or an output that holds the rows, or none.",
+)
+@click.option(
+    "--batch-size", type=click.IntRange(min=1), metavar="N", help="Rows in a batch; 1 runs each alone."
+)
+@click.option("--output", "outputs", multiple=True, metavar="NAME", help="A value to write, inner ones too.")
+@click.option("--null-as-nan", is_flag=True, help="Feed a null as NaN, where the input takes floats.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option(
+    "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
+)
+@click.option("--hide-values", is_flag=True, help="Leave the data's values out of the rejects' messages.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace an output made with another model, data or settings."
+)
+@json_option
+def command(
+    model: str,
+    data: str,
+    save: str,
+    keep: tuple[str, ...],
+    threads: int,
+    hide_values: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Run a model over a data set, and set bad rows aside.
+
+    DATA is a Parquet file, a folder of them, or an .npz file. Rows that have no answer go to
+    OUT.rejects.parquet, and make the exit code 1. If a job is stopped, the same command resumes it.
+    """
+    import whynx
+    from whynx.tools.batch import run_batch
+
+    options = whynx.SessionOptions(intra_op_num_threads=threads, hide_values=hide_values)
+    session = whynx.InferenceSession(model, options)
+    kept = [name for names in keep for name in _names(names)]
+    with _progress_bar() if sys.stderr.isatty() else _progress_log() as progress:
+        summary = run_batch(session, data, save, keep=kept, progress=progress, **settings)
+    if as_json:
+        print_json(summary)
+    else:
+        _print_summary(summary)
+    if summary.rejected:
+        raise click.exceptions.Exit(FAULT)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[Progress], None]]:
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.BarColumn(),
+        "{task.completed:,} of {task.total:,} rows, {task.fields[rejected]:,} rejected",
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+    )
+
+    def show(now: Progress) -> None:
+        if not bar.task_ids:
+            bar.add_task("", total=now.rows, completed=now.done, rejected=now.rejected)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=now.done, rejected=now.rejected)
+
+    try:
+        yield show
+    finally:
+        bar.stop()
+
+
+@contextmanager
+def _progress_log() -> Iterator[Callable[[Progress], None]]:
+    shown_at = time.monotonic()
+
+    def show(now: Progress) -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at >= LOG_SECONDS:
+            shown_at = time.monotonic()
+            click.echo(f"{now.done:,} of {_rows(now.rows)}, {now.rejected:,} rejected", err=True)
+
+    yield show
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+def _print_summary(summary: Summary) -> None:
+    lines = [f"{_rows(summary.resumed_at)} done by an earlier run"] if summary.resumed_at else []
+    lines.append(f"{_rows(summary.answered)} answered, in {summary.output}")
+    if summary.rejected:
+        lines.append(f"{_rows(summary.rejected)} rejected, in {summary.rejects}")
+    shown = summary.causes[:SHOWN_CAUSES]
+    lines += [f"  {_rows(c.rows)}: {c.text} [{c.code}, first in row {c.first_row}]" for c in shown]
+    if rest := summary.rejected - sum(cause.rows for cause in shown):
+        lines.append(f"  {_rows(rest)}: other causes")
+    for line in lines:
+        click.echo(escaped(line))

@@ -1,0 +1,195 @@
+"""Settles how a job reads, batches and writes its rows, before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import pyarrow as pa
+
+from whynx.api.notices import warn
+from whynx.api.session import InferenceSession
+from whynx.diagnostics import Diagnostic, WhynxError
+from whynx.diagnostics.codes.batches import NO_BATCHES, ROWS_INTERACT
+from whynx.explain import require_outputs
+from whynx.tools.batch.answers import Answer
+from whynx.tools.batch.axes import Shape, choose_axes
+from whynx.tools.batch.batches import Attempts, Batcher
+from whynx.tools.batch.columns import read_rows, require_type
+from whynx.tools.batch.dataset import MOST_BLOCK_BYTES, DataSet, Layout
+from whynx.tools.batch.inputs import Fed, Group, groups_of, match_columns, read_fills, require_known
+from whynx.tools.batch.records import Request
+from whynx.tools.batch.tensors import no_rows
+from whynx.tools.batch.trials import COMPARED_ROWS, Trials, shared_scale
+
+SAMPLE_ROWS = 64
+MOST_BATCH_ROWS = 1024
+BATCH_BYTES = 1 << 17  # of inputs: enough to fill the kernels' tiles, while activations stay in the cache
+BATCHES_A_BLOCK = 32  # rows of equal shape are sought this far
+ROW = "row"
+_OTHER_AXIS = "if the rows should not interact, a batch axis may be another: pass --batch-axis NAME=AXIS"
+REASON_FIELDS = ("code", "cause", "element", "headline", "diagnostic")
+
+
+@dataclass(frozen=True)
+class Plan:
+    batcher: Batcher
+    answers: tuple[Answer, ...]
+    keep: tuple[str, ...]
+    batch_size: int
+    block_rows: int
+    rows_interact: bool
+    answers_schema: pa.Schema
+    rejects_schema: pa.Schema
+
+
+def plan_job(session: InferenceSession, data: DataSet, request: Request, batch_size: int | None) -> Plan:
+    model = session._loaded.model
+    outputs = request.outputs or tuple(dict.fromkeys(value.name or "" for value in model.graph.outputs))
+    require_outputs(outputs, session._runner.interpreter.values, model)
+    require_known(
+        request.batch_axes, [*(v.name or "" for v in model.graph.inputs), *outputs], "input or output"
+    )
+    fed, fixed, sample = _bind(match_columns(model.graph, data, request), data, request)
+    batcher = Batcher(tuple(fed), tuple(read_fills(model.graph, fed, request)), outputs)
+    trials = Trials(Attempts(session, outputs), batcher, fixed)
+
+    answers, types = [Answer(name, None) for name in outputs], [pa.null()] * len(outputs)
+    answer_bytes, interaction, is_single = 0, None, False
+    if (good := _rows_with_answers(data, trials)) is not None:
+        answers = trials.find_answers(good[:1], request.batch_axes)
+        cells = [
+            answer.columns([result], 1, trials.batcher.least)[0]
+            for answer, result in zip(answers, trials.run(good[:1]) or ())
+        ]
+        types, answer_bytes = [cell.type for cell in cells], sum(cell.nbytes for cell in cells)
+        is_single = any(answer.axis is None for answer in answers)
+        interaction = _interaction(session, trials, good, answers)
+
+    row_bytes = max(sample.nbytes // max(len(sample), 1), 1)
+    roomy = max(MOST_BLOCK_BYTES // (row_bytes + answer_bytes), 1)
+    usual = min(1 << (max(BATCH_BYTES // row_bytes, 1) - 1).bit_length(), MOST_BATCH_ROWS, roomy)
+    size = min(batch_size or trials.fixed or usual, trials.fixed or data.count or 1)
+    if size > 1 and is_single:
+        size = 1
+        _say_single(answers, request)
+    if size > 1 and interaction:
+        warn(interaction)
+    block_rows = max(min(BATCHES_A_BLOCK * (batch_size or usual), roomy) // size, 1) * size
+    schemas = _schemas(dict(zip(outputs, types)), [data.schema.field(name) for name in request.keep])
+    return Plan(trials.batcher, tuple(answers), request.keep, size, block_rows, bool(interaction), *schemas)
+
+
+def _bind(fed: list[Fed], data: DataSet, request: Request) -> tuple[list[Fed], int | None, pa.Table]:
+    """The inputs with their batch axes, the batch size if it is fixed, and the first rows."""
+    declared = {each.name: each.dims for each in fed}
+    stated = {each.name: _stated_axis(each, request) for each in fed if each.name in request.batch_axes}
+    layouts = {}
+    try:
+        guessed = choose_axes(declared, stated, {})[0]
+    except WhynxError:  # the rows' shapes may yet decide
+        guessed = {}
+    for each in fed:
+        if len(each.columns) == 1:
+            layouts[each.columns[0]] = Layout(
+                each.name, each.dims, guessed.get(each.name), each.name in stated
+            )
+    data.select(list(dict.fromkeys([*(c for each in fed for c in each.columns), *request.keep])), layouts)
+    for each in fed:
+        require_type(data.schema, each.columns, each.name, each.dtype)
+    sample = next((block.table for block in data.blocks(0, SAMPLE_ROWS)), no_rows(data.schema))
+    axes, fixed = choose_axes(declared, stated, {each.name: _row_shapes(sample, each) for each in fed})
+    return [replace(each, axis=axes[each.name]) for each in fed], fixed, sample
+
+
+def _stated_axis(fed: Fed, request: Request) -> int | None:
+    axis = request.batch_axes[fed.name]
+    if axis is None or (fed.dims is None and axis >= 0):
+        return axis
+    rank = len(fed.dims or ())
+    if not -rank <= axis < rank:
+        raise Diagnostic(
+            NO_BATCHES, f"{fed.name} has no axis {axis}: the model declares {rank} for it"
+        ).error()
+    return axis % rank
+
+
+def _row_shapes(sample: pa.Table, fed: Fed) -> list[Shape]:
+    if not len(sample):
+        return []
+    rows = read_rows(sample, fed.columns, fed.dtype, fed.null_as_nan)
+    return [tuple(shape) for row, shape in enumerate(rows.shapes.tolist()) if row not in rows.faults]
+
+
+def _rows_with_answers(data: DataSet, trials: Trials) -> Group | None:
+    """A few rows of one shape, from the first block that has any."""
+
+    def groups() -> Iterator[Group]:
+        for block in data.blocks(0, SAMPLE_ROWS):
+            yield from sorted(groups_of(block.table, trials.batcher.fed, {}), key=len, reverse=True)
+
+    for number, group in enumerate(groups()):
+        if number == 0:
+            trials.adopt_baked_size(group[:1])
+        rows = (row for row in range(len(group)) if trials.has_answer(group[[row]]))
+        if good := list(islice(rows, COMPARED_ROWS)):
+            return group[good]
+    return None
+
+
+def _interaction(
+    session: InferenceSession, trials: Trials, good: Group, answers: list[Answer]
+) -> Diagnostic | None:
+    if (output := trials.differing_output(good, answers)) is not None:
+        _refuse_stored_positions(trials.batcher, good)
+    if node := shared_scale(session._loaded.model):
+        reason = f"{node} takes one scale from the whole batch"
+    elif output is not None:
+        reason = f"{output} differs between a row alone and the same row in a batch"
+    else:
+        return None
+    return Diagnostic(
+        ROWS_INTERACT,
+        f"a row's answer depends on the other rows in its batch: {reason}",
+        help=("pass --batch-size 1 to run each row alone", *([] if node else [_OTHER_AXIS])),
+    )
+
+
+def _refuse_stored_positions(batcher: Batcher, good: Group) -> None:
+    """A column that counts the rows is right only for the batches in which it was saved."""
+    for fed in batcher.fed:
+        values = good.arrays[fed.name].reshape(len(good), -1)
+        if fed.dtype.kind in "iu" and values.size and (values == good.rows[:, None]).all():
+            raise Diagnostic(
+                NO_BATCHES,
+                f"column '{fed.columns[0]}' holds each row's place in a batch, and rows get new places",
+                help=(f"make it for each batch: --fill {fed.name}=arange:{fed.axis}",),
+            ).error()
+
+
+def _say_single(answers: list[Answer], request: Request) -> None:
+    for answer in answers:
+        if answer.axis is None and answer.name not in request.batch_axes:
+            headline = f"no axis of {answer.name} holds the rows, so each row runs alone"
+            advice = "if you do not need it, name the other outputs with --output NAME"
+            warn(Diagnostic(ROWS_INTERACT, headline, help=(advice,)))
+            return
+
+
+def _schemas(outputs: dict[str, pa.DataType], kept: list[pa.Field]) -> tuple[pa.Schema, pa.Schema]:
+    """Of the answers and of the rejects. A kept column gives way to an output of its name."""
+    taken = {ROW}
+
+    def free(name: str, prefix: str) -> str:
+        while name in taken:
+            name = prefix + name
+        taken.add(name)
+        return name
+
+    results = [(free(name, "output_"), kind) for name, kind in outputs.items()]
+    taken.update(REASON_FIELDS)
+    shared = [(ROW, pa.int64()), *((free(field.name, "data_"), field.type) for field in kept)]
+    return pa.schema([*shared, *results]), pa.schema(
+        [*shared, *((name, pa.string()) for name in REASON_FIELDS)]
+    )

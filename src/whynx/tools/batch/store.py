@@ -1,0 +1,244 @@
+"""A job's files. Finished rows gather in OUT.parts, and become OUT when all are there.
+
+Every file appears whole or not at all, and a part's name says which rows it holds. So the folder's listing is
+the whole state, and no moment is a bad one to be killed at.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from whynx.diagnostics import Diagnostic, WhynxError
+from whynx.diagnostics.codes.batches import OTHER_JOB
+from whynx.diagnostics.codes.files import UNWRITABLE_FILE
+from whynx.explain.words import listed
+from whynx.formats import write_atomically
+from whynx.tools.batch.causes import count_causes
+from whynx.tools.batch.records import Cause, Summary
+from whynx.tools.batch.scoring import Scored
+
+VERSION = 1
+KEY = b"whynx.batch"
+COMMIT_SECONDS = 1.0
+COMMIT_BYTES = 16 << 20
+_PART = re.compile(r"(\d{12})-(\d{12})\.parquet")
+_OURS = re.compile(rf"(_rejects-)?{_PART.pattern}|_job\.json|_whole\.parquet|\.whynx-\w+\.part")
+_LOCK = "_lock"
+
+
+class Store:
+    def __init__(self, output: Path, spared: Sequence[Path]) -> None:
+        if output.exists() and not output.is_file():
+            advice = (
+                f"name a file, such as {output / 'answers.parquet'}" if output.is_dir() else "name a file"
+            )
+            raise Diagnostic(UNWRITABLE_FILE, f"{output} is not a plain file", help=(advice,)).error()
+        self._output = output.resolve() if output.is_symlink() else output
+        self._rejects = self._output.with_name(
+            f"{self._output.name.removesuffix('.parquet')}.rejects.parquet"
+        )
+        self._folder = self._output.with_name(f"{self._output.name}.parts")
+        for written in (self._output, self._rejects):
+            for path in spared:
+                if written.resolve().is_relative_to(path.resolve()):
+                    finding = f"lies in {path}" if path.is_dir() else "is a file"
+                    raise Diagnostic(
+                        UNWRITABLE_FILE, f"{written} {finding} that this job reads", help=("write elsewhere",)
+                    ).error()
+        self.summary: Summary | None = None  # if an earlier run finished the job
+        self.done = self.rejected = 0
+        self._parts: list[Path] = []
+        self._pending: list[Scored] = []
+
+    @contextmanager
+    def opened(
+        self, identity: Mapping[str, Any], answers: pa.Schema, rejects: pa.Schema, overwrite: bool
+    ) -> Iterator[None]:
+        """Take up what earlier runs of this job left."""
+        self._job = json.loads(json.dumps({"version": VERSION, **identity}))
+        self._schemas = answers, rejects
+        with _writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self._folder / _LOCK)
+            try:
+                lock.acquire(timeout=0)
+            except filelock.Timeout:
+                raise Diagnostic(OTHER_JOB, f"another process is writing {self._output}").error() from None
+        try:
+            with _writing(self._folder):
+                self._resume(overwrite)
+            self._resumed_at, self._committed_at = self.done, time.monotonic()
+            yield
+        except BaseException:
+            with suppress(WhynxError):  # the first error is the one to tell
+                self._commit()
+            raise
+        finally:
+            lock.release()
+            with suppress(OSError):
+                if os.listdir(self._folder) in ([], [_LOCK]):
+                    (self._folder / _LOCK).unlink(missing_ok=True)
+                    self._folder.rmdir()
+
+    def _resume(self, overwrite: bool) -> None:
+        state = self._folder / "_job.json"
+        records = {path: _record_in(path) for path in (state, self._output, self._rejects) if path.exists()}
+        differences = {path: self._difference(record) for path, record in records.items()}
+        for path, difference in differences.items():
+            if difference and not overwrite:
+                raise Diagnostic(
+                    OTHER_JOB,
+                    f"{self._folder if path == state else path} {difference}",
+                    help=("name another output, or pass --overwrite to start again",),
+                ).error()
+        ours = [path for path, difference in differences.items() if not difference]
+        if self._output in ours and (self._rejects in ours or not records[self._output]["rejected"]):
+            record = records[self._output]
+            self.done = self._resumed_at = record["rows"]
+            self.rejected = record["rejected"]
+            self.summary = self._summary([Cause(**cause) for cause in record["causes"]])
+        elif state in ours:
+            self._find_parts()
+        self._clear(spared=[state, *self._parts, *map(_rejects_of, self._parts)] if self._parts else [])
+        if self.summary is None and not self._parts:
+            with write_atomically(state) as file:
+                file.write(json.dumps(self._job, indent=2).encode())
+
+    def _difference(self, record: Mapping[str, Any]) -> str | None:
+        if "version" not in record:
+            return "exists, and is not the work of whynx batch"
+        if record["version"] != VERSION:
+            return f"is in version {record['version']} of the format, and this whynx reads version {VERSION}"
+        changed = [
+            text
+            for key, text in (("model", "another model"), ("data", "other data"))
+            if record.get(key) != self._job[key]
+        ]
+        settings = [
+            name
+            for name, value in self._job["settings"].items()
+            if record.get("settings", {}).get(name) != value
+        ]
+        changed += [f"other settings ({', '.join(settings)})"] if settings and not changed else []
+        return f"was made with {listed(changed)}" if changed else None
+
+    def _find_parts(self) -> None:
+        """The unbroken run of parts from row 0. Anything after a gap is done again."""
+        for path in sorted(self._folder.iterdir()):
+            if not (found := _PART.fullmatch(path.name)):
+                continue
+            try:
+                answered = pq.read_metadata(path).num_rows
+                rejected = pq.read_metadata(_rejects_of(path)).num_rows if _rejects_of(path).exists() else 0
+            except (OSError, pa.ArrowException):
+                return
+            if (int(found[1]), int(found[2])) != (self.done, self.done + answered + rejected):
+                return
+            self._parts.append(path)
+            self.done, self.rejected = int(found[2]), self.rejected + rejected
+
+    def _clear(self, spared: Iterable[Path] = ()) -> None:
+        for path in set(self._folder.iterdir()).difference(spared):
+            if _OURS.fullmatch(path.name):
+                path.unlink()
+
+    def add(self, scored: Scored) -> None:
+        self._pending.append(scored)
+        self.done += len(scored.answers) + len(scored.rejects)
+        self.rejected += len(scored.rejects)
+        held = sum(table.nbytes for each in self._pending for table in each)
+        if time.monotonic() - self._committed_at >= COMMIT_SECONDS or held >= COMMIT_BYTES:
+            self._commit()
+
+    def _commit(self) -> None:
+        if not self._pending:
+            return
+        pending, self._pending = self._pending, []
+        answers, rejects = map(pa.concat_tables, zip(*pending))
+        start = int(self._parts[-1].stem[-12:]) if self._parts else 0
+        path = self._folder / f"{start:012}-{start + len(answers) + len(rejects):012}.parquet"
+        if len(rejects):  # first, since the answers' file is what makes the part count
+            _write(_rejects_of(path), rejects.schema, [rejects])
+        _write(path, answers.schema, [answers])
+        self._parts.append(path)
+        self._committed_at = time.monotonic()
+
+    def finish(self) -> Summary:
+        self._commit()
+        rejects = [path for path in map(_rejects_of, self._parts) if path.exists()]
+        with _writing(self._output):
+            causes = count_causes(map(_read, rejects))
+            record = {
+                **self._job,
+                "rows": self.done,
+                "rejected": self.rejected,
+                "causes": [*map(asdict, causes)],
+            }
+            if rejects:
+                self._join(rejects, self._schemas[1], self._job, self._rejects)
+            else:
+                self._rejects.unlink(missing_ok=True)
+            self._join(self._parts, self._schemas[0], record, self._output)
+            self._clear()
+        return self._summary(causes)
+
+    def _join(self, parts: list[Path], schema: pa.Schema, record: Mapping[str, Any], target: Path) -> None:
+        """By way of the folder, so that a kill leaves no draft outside it."""
+        whole = self._folder / "_whole.parquet"
+        _write(whole, schema.with_metadata({KEY: json.dumps(record)}), (_read(p).cast(schema) for p in parts))
+        whole.replace(target)
+
+    def _summary(self, causes: Sequence[Cause]) -> Summary:
+        rejects = str(self._rejects) if self.rejected else None
+        answered = self.done - self.rejected
+        return Summary(
+            self.done, answered, self.rejected, tuple(causes), str(self._output), rejects, self._resumed_at
+        )
+
+
+def _rejects_of(part: Path) -> Path:
+    return part.with_name(f"_rejects-{part.name}")
+
+
+def _record_in(path: Path) -> Mapping[str, Any]:
+    """What a file says of the job that wrote it; nothing, if none did."""
+    try:
+        text = path.read_bytes() if path.name == "_job.json" else (pq.read_metadata(path).metadata or {})[KEY]
+        return dict(json.loads(text))
+    except (OSError, KeyError, TypeError, ValueError, pa.ArrowException):
+        return {}
+
+
+def _read(path: Path) -> pa.Table:
+    with pq.ParquetFile(path) as reader:
+        return reader.read(use_threads=False)
+
+
+def _write(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    texts = [field.name for field in schema if pa.types.is_string(field.type)]  # numbers seldom repeat
+    with write_atomically(path) as file, pq.ParquetWriter(file, schema, use_dictionary=texts) as writer:
+        for table in filter(len, tables):
+            writer.write_table(table)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        raise Diagnostic(
+            UNWRITABLE_FILE, f"{path} cannot be written: {reason}", facts={"file": str(path)}
+        ).error() from None

@@ -1,0 +1,137 @@
+"""Learns from a few rows what declarations do not say: the outputs' batch axes, and whether rows interact."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.diagnostics import Diagnostic, WhynxError
+from whynx.diagnostics.codes.batches import NO_BATCHES
+from whynx.explain.words import short, typed
+from whynx.tools.batch.answers import Answer
+from whynx.tools.batch.batches import Attempts, Batcher
+from whynx.tools.batch.inputs import Group
+from whynx.tools.batch.tensors import is_close
+
+COMPARED_ROWS = 4
+_ONE_SCALE_A_BATCH = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+
+
+class Trials:
+    """`fixed` is the only batch size that the model takes, if it takes only one."""
+
+    def __init__(self, attempts: Attempts, batcher: Batcher, fixed: int | None) -> None:
+        self._attempts, self.fixed = attempts, fixed
+        self.batcher = replace(batcher, least=fixed or 1)
+
+    def run(self, group: Group, number: int = 0) -> list[Any] | None:
+        return self._attempts.attempt(self.batcher.feeds(group), number)
+
+    def copies(self, row: Group, count: int) -> list[Any] | None:
+        return self.run(row[np.zeros(count, int)])
+
+    def has_answer(self, row: Group) -> bool:
+        """A model that squeezes may have one only in a batch of two."""
+        return self.run(row) is not None or (self.fixed is None and self.copies(row, 2) is not None)
+
+    def adopt_baked_size(self, row: Group) -> None:
+        """The batch axis may be declared free though the graph holds one size for it."""
+        if self.fixed is not None or self.has_answer(row):
+            return
+        axes = {(fed.name, fed.axis) for fed in self.batcher.fed}
+        try:
+            self._attempts.replay(self.batcher.feeds(row), 0)
+        except WhynxError as error:
+            for repair in error.diagnostic.repairs:
+                facts = repair.arguments
+                if repair.kind == "make_dynamic" and (facts["input"], facts["axis"]) in axes:
+                    self.fixed = facts["size"]
+                    self.batcher = replace(self.batcher, least=facts["size"])
+
+    def find_answers(self, row: Group, stated: Mapping[str, int | None]) -> list[Answer]:
+        """An output's batch axis is the one that grows with the batch. `row` has an answer."""
+        one = self.run(row)
+        two, three = (None, None) if self.fixed else (self.copies(row, 2), self.copies(row, 3))
+        if two is not None and three is not None:
+            shapes = [(_shape(a), _shape(b)) for a, b in zip(two, three)]
+            axes = [_growing_axis(*pair) for pair in shapes]
+            if one is None or any(len(_shape(a)) != len(_shape(b)) for a, b in zip(one, two)):
+                self.batcher = replace(self.batcher, least=2)
+        else:
+            self.fixed = self.fixed or (2 if one is None else 1)
+            self.batcher = replace(self.batcher, least=self.fixed)
+            is_whole = all(fed.axis is None for fed in self.batcher.fed)
+            axes = [None if is_whole else _repeating_axis(result, self.fixed) for result in one or two or ()]
+        answers = []
+        for name, axis, result in zip(self.batcher.outputs, axes, self.run(row) or ()):
+            axis = _checked(name, stated[name], result, self.batcher.least) if name in stated else axis
+            if axis is None and self.batcher.least > 1 and name not in stated:
+                raise Diagnostic(
+                    NO_BATCHES,
+                    f"{name} is {typed(result)} for a batch of {self.batcher.least} rows, "
+                    "so no axis of it holds the rows",
+                    help=("choose the outputs that belong to rows with --output NAME",),
+                ).error()
+            answers.append(Answer(name, axis))
+        return answers
+
+    def differing_output(self, group: Group, answers: Sequence[Answer]) -> str | None:
+        """An output in which rows get other answers together than alone."""
+        # Backwards, in case the rows are right only in the places that they were saved in.
+        group = group[: min(COMPARED_ROWS, self.fixed or COMPARED_ROWS)][::-1]
+        if len(group) < 2 or any(answer.axis is None for answer in answers):
+            return None
+        together, again = self.run(group), self.run(group, 1)
+        if together is None or again is None:
+            return None
+        for number in range(len(group)):
+            for answer, *results in zip(answers, together, again, self.run(group[[number]]) or ()):
+                first, redrawn, alone = map(answer.row, results, (number, number, 0))
+                if is_close(first, redrawn) and not is_close(first, alone):
+                    return answer.name
+        return None
+
+
+def _shape(result: Any) -> tuple[int, ...]:
+    """ZipMap's sequence has a map for each row. Other containers have no axes."""
+    if isinstance(result, np.ndarray):
+        return result.shape
+    return (len(result),) if isinstance(result, list) and result and isinstance(result[0], dict) else ()
+
+
+def _growing_axis(two: tuple[int, ...], three: tuple[int, ...]) -> int | None:
+    changed = [axis for axis, sizes in enumerate(zip(two, three)) if sizes[0] != sizes[1]]
+    is_rows = len(two) == len(three) and [(two[axis], three[axis]) for axis in changed] == [(2, 3)]
+    return changed[0] if is_rows else None
+
+
+def _repeating_axis(result: Any, size: int) -> int | None:
+    """The batch held copies of one row, so its answer repeats along the batch axis."""
+    axes = [axis for axis, length in enumerate(_shape(result)) if length == size]
+    if size == 1:  # any axis may be 1 by chance
+        return 0 if 0 in axes else None
+    repeating = (axis for axis in axes[:-1] if is_close(result, np.roll(result, 1, axis)))
+    return next(repeating, axes[-1] if axes else None)
+
+
+def _checked(name: str, axis: int | None, result: Any, size: int) -> int | None:
+    shape = _shape(result)
+    if axis is not None and not (-len(shape) <= axis < len(shape) and shape[axis] == size):
+        raise Diagnostic(
+            NO_BATCHES,
+            f"{name} is {typed(result)} for a batch of {size}, so axis {axis} does not hold the rows",
+        ).error()
+    return None if axis is None else axis % len(shape)
+
+
+def shared_scale(model: ir.Model) -> str | None:
+    """A node that quantises a whole batch by one scale. A few rows may not show its effect."""
+    graphs = [model.graph, *model.functions.values()]
+    for node in (node for graph in graphs for node in graph.all_nodes()):
+        if node.op_type in _ONE_SCALE_A_BATCH:
+            return f"{short(node.name or node.outputs[0].name)} ({node.op_type})"
+    return None

@@ -1,0 +1,217 @@
+"""Data as pandas, Spark, polars and numpy save it, and data that is at fault."""
+
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import whynx
+from tests.support.graphs import parse
+from tests.tools.batch.jobs import clicks, embedding, negation, recommender, run, write
+
+ROWS = [[1, 0], [3, 4], [0, 6]]
+NEGATED = [[-1, 0], [-3, -4], [0, -6]]
+SPARK_VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    return whynx.InferenceSession(negation("n, 2"))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array(ROWS, pa.list_(pa.float64())),
+        pa.array(ROWS, pa.list_(pa.float32(), 2)),
+        pa.array(ROWS, pa.large_list(pa.uint8())),
+        pa.array(ROWS, pa.list_(pa.int8())).cast(pa.list_(pa.float16())),
+        pa.array(ROWS, pa.list_(pa.decimal128(20, 0))),
+        pa.array(ROWS, pa.list_(pa.decimal128(9, 2))),
+        pa.array([[row] for row in ROWS]),
+        pa.FixedShapeTensorArray.from_numpy_ndarray(np.array(ROWS, np.float32)),
+        pa.array([(0, 2, [0], [1]), (1, None, None, [3, 4]), (0, 2, [1], [6])], SPARK_VECTOR),
+    ],
+    ids=lambda column: str(column.type)[:40],
+)
+def test_every_way_to_store_a_row_gives_one_answer(tmp_path, pairs, column):
+    assert run(tmp_path, pairs, {"x": column}, keep="x")[1]["y"] == NEGATED
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"use_compliant_nested_type": False}, {"row_group_size": 2}, {"store_schema": False, "flavor": "spark"}],
+)
+def test_writers_options_make_no_difference(tmp_path, pairs, options):
+    assert run(tmp_path, pairs, write(tmp_path / "data", {"x": ROWS}, **options))[1]["y"] == NEGATED
+
+
+@pytest.mark.parametrize("kind", [pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())])
+def test_every_kind_of_string_is_fed_and_kept(tmp_path, kind):
+    model = parse("g (string[n] x) => (string[n] y) { y = Identity(x) }")
+
+    _, answers, rejects = run(tmp_path, model, {"x": pa.array(["a", None, "ü"], kind)}, keep="x")
+
+    assert (answers["x"], answers["y"], rejects["headline"]) == (["a", "ü"], ["a", "ü"], ["x is null"])
+
+
+def test_a_flat_row_is_folded(tmp_path):
+    assert run(tmp_path, negation("n, 1, 2, 2"), {"x": [[1, 2, 3, 4]]})[1]["y"] == [[[[-1, -2], [-3, -4]]]]
+
+
+def test_a_folder_is_read_in_order_with_its_partitions(tmp_path):
+    data = tmp_path / "data"
+    write(data / "day=10" / "city=a%20b" / "000000_0", {"ids": pa.array([4], pa.int32())})
+    write(data / "day=2" / "city=x" / "part-10.snappy.parquet", {"ids": [3], "other": [0]})
+    write(data / "day=2" / "city=x" / "part-2.snappy.parquet", {"ids": [1, 2]})
+    write(data / "day=2" / "city=x" / "part-3.snappy.parquet", {"ids": []})
+    write(data / "day=11" / "city=__HIVE_DEFAULT_PARTITION__" / "0.parquet", {"ids": [5.0]})
+    write(data / "_temporary" / "0.parquet", {"ids": [9]})
+    for name in ("_SUCCESS", "._SUCCESS.crc", "_metadata", "README.md"):
+        (data / name).write_text("")
+
+    _, answers, _ = run(tmp_path, embedding(), data, keep=["day", "city"])
+
+    assert answers["y"] == [1, 4, 9, 16, 25]
+    assert (answers["day"], answers["city"]) == ([2, 2, 2, 10, 11], ["x", "x", "x", "a b", None])
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        np.asarray,
+        np.asfortranarray,
+        np.transpose,
+        lambda rows: rows.T.copy(),
+        lambda rows: rows.astype(">i4"),
+    ],
+)
+def test_an_array_has_its_rows_first_or_as_the_model_takes_them(tmp_path, save, arrange):
+    columns, expected = clicks(150)
+    names = np.array([f"n{row}" for row in range(150)])
+    save(tmp_path / "data.npz", dense=columns["dense"], indices=arrange(columns["indices"]), name=names)
+
+    _, answers, _ = run(
+        tmp_path,
+        recommender("batch"),
+        tmp_path / "data.npz",
+        fill={"offsets": "arange"},
+        keep="name",
+        batch_size=2,
+    )
+
+    assert (answers["y"], answers["name"]) == (expected.tolist(), names.tolist())
+
+
+def test_a_square_array_is_not_guessed_at(tmp_path):
+    columns, expected = clicks(2)
+    np.savez(tmp_path / "data.npz", dense=columns["dense"], indices=columns["indices"].T)
+    job = tmp_path, recommender("batch"), tmp_path / "data.npz"
+
+    with pytest.raises(whynx.InvalidArgument, match="--batch-axis indices=1"):
+        run(*job, fill={"offsets": "arange"})
+    assert run(*job, fill={"offsets": "arange"}, batch_axes={"indices": 1})[1]["y"] == expected.tolist()
+
+
+def test_a_row_that_is_no_tensor_is_rejected_by_name(tmp_path):
+    good = [[1, 2], [3, 4]]
+    rows = [good, None, [[1, 2], None], [[1, 2], [None, 4]], [[1, 2], [3]], [[1, 2]], [[1, 2.5], [3, 4]]]
+    rows += [[[1, 2], [3, 2.0**31]], [[float("nan"), 2], [3, 4]], good]
+
+    _, answers, rejects = run(tmp_path, negation("n, 2, 2", "int32"), {"x": rows})
+
+    assert answers == {"row": [0, 9], "y": [[[-1, -2], [-3, -4]]] * 2}
+    assert list(zip(rejects["code"], rejects["headline"])) == [
+        ("W0704", "x is null"),
+        ("W0704", "x[1] is null"),
+        ("W0704", "x[1, 0] is null"),
+        ("W0105", "x[1] has length 1, but the first list beside it has 2"),
+        ("W0104", "a row of x has shape [1, 2], but x takes [2, 2] for each row"),
+        ("W0103", "x[0, 1] is 2.5, which int32 cannot hold"),
+        ("W0103", "x[1, 1] is 2147483648.0, which int32 cannot hold"),
+        ("W0103", "x[0, 0] is NaN, which int32 cannot hold"),
+    ]
+
+
+def test_large_whole_numbers_stay_exact(tmp_path):
+    column = pa.array([Decimal(2**62 + 1), Decimal(2**64), None], pa.decimal128(38, 0))
+
+    _, answers, rejects = run(tmp_path, negation(kind="int64"), {"x": column})
+
+    assert (answers["y"], rejects["code"]) == ([-(2**62) - 1], ["W0103", "W0704"])
+
+
+def test_a_damaged_sparse_vector_is_rejected(tmp_path, pairs):
+    column = pa.array([(0, 2, [2], [1]), None, (0, 2, [0, 1], [1]), (0, 2, [], [])], SPARK_VECTOR)
+
+    assert run(tmp_path, pairs, {"x": column})[1] == {"row": [3], "y": [[0, 0]]}
+
+
+def test_a_null_may_stand_for_nan(tmp_path, pairs):
+    _, answers, _ = run(
+        tmp_path, pairs, {"a": [None, 1], "b": [2.0, 3.0]}, columns={"x": ["a", "b"]}, null_as_nan=True
+    )
+
+    np.testing.assert_array_equal(answers["y"], [[np.nan, -2], [-1, -3]])
+
+
+def _files(*tables):
+    return lambda path: [write(path / f"{number}.parquet", table) for number, table in enumerate(tables)]
+
+
+def _arrays(**arrays):
+    def save(path):
+        with path.open("wb") as file:
+            np.savez(file, **arrays)
+
+    return save
+
+
+def _cut(make):
+    return lambda path: (make(path), path.write_bytes(path.read_bytes()[:-30]))
+
+
+@pytest.mark.parametrize(
+    ("make", "code", "words"),
+    [
+        (lambda path: None, "W0401", "does not exist"),
+        (lambda path: path.write_text(""), "W0701", "is empty"),
+        (lambda path: path.write_text("x,id\n1,2\n"), "W0701", "is neither Parquet nor .npz"),
+        (lambda path: path.mkdir(), "W0701", "holds no Parquet file"),
+        (lambda path: (path / "_delta_log").mkdir(parents=True), "W0701", "is a Delta table"),
+        (_cut(lambda path: write(path, {"x": ROWS})), "W0701", "cannot be read"),
+        (_cut(_arrays(x=ROWS)), "W0701", "cannot be read"),
+        (_files({"X": ROWS, "id": [1, 2, 3]}), "W0702", "--map x=X"),
+        (_files({"x": ROWS}), "W0702", "no column 'id' to keep"),
+        (_files({"x": ROWS, "id": [1, 2, 3]}, {"id": [4]}), "W0702", "1.parquet has no column 'x'"),
+        (_files({"x": [[1, 2]], "id": [1]}, {"x": [[1, 2]], "id": ["a"]}), "W0701", "has string in 'id'"),
+        (_files({"x": [["1", "2"]], "id": [1]}), "W0703", "but x takes float32"),
+        (_arrays(x=ROWS, id=[1, 2]), "W0701", "x has 3 and id has 2"),
+        (_arrays(x=ROWS, id=np.array([1, None, 3])), "W0703", "pickled objects"),
+    ],
+)
+def test_data_at_fault_is_named_and_nothing_is_written(tmp_path, pairs, make, code, words):
+    make(tmp_path / "data")
+    with pytest.raises(whynx.WhynxError) as caught:
+        run(tmp_path, pairs, tmp_path / "data", keep="id")
+
+    assert caught.value.diagnostic.code.id == code
+    assert words in str(caught.value)
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_damage_far_into_a_file_keeps_the_rows_before_it(tmp_path):
+    data = write(tmp_path / "data", {"x": np.arange(640.0)}, row_group_size=320, write_page_checksum=True)
+    content = bytearray(data.read_bytes())
+    content[pq.read_metadata(data).row_group(1).column(0).dictionary_page_offset + 100] ^= 0xFF
+    data.write_bytes(content)
+
+    with pytest.raises(whynx.InvalidArgument, match="data cannot be read"):
+        run(tmp_path, negation(), data, batch_size=1)
+
+    assert pq.read_table(tmp_path / "out.parquet.parts")["y"].to_pylist() == [-row for row in range(320)]
