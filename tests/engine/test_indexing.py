@@ -47,7 +47,9 @@ def test_an_index_out_of_range_touches_no_memory(op_type, index):
         engine_for(model).run(feeds, None, Run())
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.uint32, np.int8])
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float16, np.int32, np.uint32, np.int8, np.int64, np.uint64, np.float64]
+)
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k_breaks_ties_by_position(dtype, largest):
     x = rng.integers(-4, 4, (3, 41, 2)).astype(dtype)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import whynx
 from tests.support.graphs import one_node
 from tests.support.plans import check_plan
 
@@ -33,3 +34,30 @@ def test_recurrence_matches_its_definition(op_type, gates, attributes, layout, s
     constant = [1, 2, 3][: 2 + is_full]
     settings = {"outputs": 1 + states, "constant": constant, "hidden_size": size, "layout": layout}
     check_plan(*one_node(op_type, x, *weights, *rest, **settings, **attributes))
+
+
+def ragged(op_type, gates, lengths, **attributes):
+    ways, size, is_lstm = 1 + (attributes.get("direction") == "bidirectional"), 19, op_type == "LSTM"
+    weights = [normal(ways, gates * size, 21), normal(ways, gates * size, size), None]
+    rest = [normal(ways, 3, size), *[normal(ways, 3, size), normal(ways, 3 * size)] * is_lstm]
+    settings = {"outputs": 2 + is_lstm, "constant": [1, 2], "hidden_size": size}
+    return one_node(op_type, normal(5, 3, 21), *weights, np.int32(lengths), *rest, **settings, **attributes)
+
+
+@pytest.mark.parametrize(("op_type", "gates", "attributes"), CELLS)
+def test_sequences_of_different_lengths_and_peepholes(op_type, gates, attributes):
+    check_plan(*ragged(op_type, gates, [5, 0, 2], **attributes))
+
+
+@pytest.mark.parametrize("time", [0, 1])
+def test_reverse_sequence(time):
+    data = np.moveaxis(normal(5, 3, 2), 0, time).copy()
+    check_plan(*one_node("ReverseSequence", data, [5, 0, 2], time_axis=time, batch_axis=1 - time))
+
+
+@pytest.mark.parametrize("length", [-1, 6])
+def test_a_length_beyond_the_steps_is_a_fault(length):
+    reversal = one_node("ReverseSequence", normal(5, 3), [1, length, 1])
+    for model, feeds in (ragged("RNN", 1, [1, length, 1]), reversal):
+        with pytest.raises(whynx.WhynxError, match=f"is {length}"):
+            whynx.InferenceSession(model.SerializeToString()).run(None, feeds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +19,7 @@ from whynx.ops.signatures import Signature, signature_of
 from whynx.shapes import DType, Info
 
 _Option = OpSchema.FormalParameterOption
+_ANY_NUMBER = 2**31 - 1  # as schemas spell it
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ def breaches(scope: Scope) -> Iterator[tuple[ir.Node, Breach]]:
             ):
                 if len(found) > len(most):
                     yield node, BadArity("input" if side == "input" else "output", len(found), 0, len(most))
+        elif isinstance(step.action, Operator) and step.action.signature.schema is None:
+            present = tuple(value is not None for value in step.inputs)
+            contributed: type = type(step.action)
+            for breach in _parameter_breaches(contributed, present):
+                yield node, breach
         elif (signature := signature_at(scope, node)) is not None:
             types = tuple(_type_of(scope.operand(value)) for value in step.inputs)
             for breach in _operand_breaches(signature, types, len(step.outputs)):
@@ -166,6 +173,27 @@ def _operand_breaches(signature: Signature, types: Sequence[str | None], outputs
         elif not is_allowed(distinct.pop(), allowed):
             found.append(IllegalType(tuple(inputs), allowed))
     return found
+
+
+@cache
+def _parameter_breaches(definition: type[Operator], present: tuple[bool, ...]) -> list[Breach]:
+    """Outside the standard, the parameters of `shape` and `run` stand for a schema."""
+    methods = [
+        list(inspect.signature(each).parameters.values())[1:] for each in (definition.shape, definition.run)
+    ]
+    named = [[item for item in each if item.kind == item.POSITIONAL_OR_KEYWORD] for each in methods]
+    least = max(sum(item.default is item.empty for item in each) for each in named)
+    most = min(
+        _ANY_NUMBER if any(item.kind == item.VAR_POSITIONAL for item in each) else len(own)
+        for each, own in zip(methods, named)
+    )
+    if not least <= len(present) <= most:
+        return [BadArity("input", len(present), least, most)]
+    for each in named:
+        for index, (item, is_present) in enumerate(zip(each, present)):
+            if not is_present and item.default is item.empty and item.annotation in ("Array", "Shaped"):
+                return [AbsentOperand(index, item.name)]
+    return []
 
 
 def is_allowed(spelled: str, allowed: frozenset[str]) -> bool:

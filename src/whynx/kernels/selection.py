@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from whynx import codegen as cg
@@ -10,37 +12,43 @@ from whynx.codegen import Floats, Int, Ints, Pointer, Scalar, Value, kernel, loo
 _POSITION = 2**32 - 1  # the low half of a word; an axis is shorter than that
 _SIDES = 5  # of a kept box: two lows, two highs and its area
 
+Order = Callable[[Value, Value], Value]
+
 
 def _rank(x: Value) -> Value:
-    """An int64 below 2**31 in size that orders as x does, with NaN above all and -0 as 0."""
+    """An int64 that orders as x does, with NaN above all and -0 as 0. For a narrow x it fits 32 bits."""
+    if x.scalar == cg.u64:
+        return x.view(cg.i64) ^ -(2**63)
     if not x.scalar.is_float:
         return x.to(cg.i64) - (2**31 if x.scalar == cg.u32 else 0)
-    bits = (x + 0.0).view(cg.i32)
-    return cg.select(cg.is_nan(x), 2**31 - 1, cg.select(bits < 0, bits ^ (2**31 - 1), bits)).to(cg.i64)
+    bits = (x + 0.0).view(cg.i64 if x.scalar.size == 8 else cg.i32)
+    top = 2 ** (bits.scalar.bits - 1) - 1
+    return cg.select(cg.is_nan(x), top, cg.select(bits < 0, bits ^ top, bits)).to(cg.i64)
 
 
-def _sink(heap: Pointer, size: Value, start: cg.Index, word: Value) -> None:
+def _sink(heap: Pointer, size: Value, start: cg.Index, word: Value, below: Order = operator.lt) -> None:
     """Put a word at `start` of a heap that has its least word on top, and let it sink to its place."""
     at = cg.Variable(start)
     with cg.while_loop(lambda: 2 * at.value + 1 < size):
         left = 2 * at.value + 1
         right = cg.smaller(left + 1, size - 1)
-        least = cg.smaller(heap[left], heap[right])
-        cg.break_if(word <= least)
-        child = left + (heap[right] < heap[left]).to(cg.i64)
+        goes_right = below(heap[right], heap[left])
+        least = cg.select(goes_right, heap[right], heap[left])
+        cg.break_if(~below(least, word))
+        child = left + goes_right.to(cg.i64)
         heap[at.value] = least
         at.value = child
     heap[at.value] = word
 
 
-def _make_heap(heap: Pointer, size: Value) -> None:
+def _make_heap(heap: Pointer, size: Value, below: Order = operator.lt) -> None:
     for step in loop(size // 2):
-        _sink(heap, size, size // 2 - 1 - step, heap[size // 2 - 1 - step])
+        _sink(heap, size, size // 2 - 1 - step, heap[size // 2 - 1 - step], below)
 
 
-def _pop(heap: Pointer, size: Value) -> Value:
+def _pop(heap: Pointer, size: Value, below: Order = operator.lt) -> Value:
     top = heap[0]
-    _sink(heap, size - 1, 0, heap[size - 1])
+    _sink(heap, size - 1, 0, heap[size - 1], below)
     return top
 
 
@@ -60,7 +68,7 @@ def top_k(
 ) -> None:
     """The best k along the middle axis of x[outer, length, inner], best first; of equals, the earlier.
 
-    Elements have at most 32 bits. `heaps` is room for [outer * inner, k] words.
+    `heaps` is room for [outer * inner, k] words. A rank of 64 bits fits no word, and is looked up.
     """
     cg.return_if(k == 0)
     for start, stop in cg.parallel_ranges(outer * inner, cycles=outer * inner * (3 * length + 60 * k)):
@@ -68,18 +76,26 @@ def top_k(
             block, column = cg.divide_toward_zero(number, inner)
             axis, heap = x.of(scalar) + block * length * inner + column, heaps + number * k
 
-            def word(i: Value, axis: Pointer = axis) -> Value:
-                rank = _rank(axis[i * inner])
-                return ((rank if largest else ~rank) << 32) | (_POSITION - i)
+            def rank(i: Value, axis: Pointer = axis) -> Value:
+                return _rank(axis[i * inner]) if largest else ~_rank(axis[i * inner])
+
+            def word(i: Value) -> Value:
+                return _POSITION - i if scalar.size == 8 else (rank(i) << 32) | (_POSITION - i)
+
+            def below(a: Value, b: Value) -> Value:
+                if scalar.size < 8:
+                    return a < b
+                first, second = rank(_POSITION - a), rank(_POSITION - b)
+                return cg.select(first == second, a < b, first < second)
 
             for i in loop(k):
                 heap[i] = word(i)
-            _make_heap(heap, k)
+            _make_heap(heap, k, below)
             for i in loop(k, length):
-                with cg.when((candidate := word(i)) > heap[0]):
-                    _sink(heap, k, 0, candidate)
+                with cg.when(below(heap[0], candidate := word(i))):
+                    _sink(heap, k, 0, candidate, below)
             for taken in loop(k):
-                position = _POSITION - (_pop(heap, k - taken) & _POSITION)
+                position = _POSITION - (_pop(heap, k - taken, below) & _POSITION)
                 at = (block * k + k - 1 - taken) * inner + column
                 indices[at] = position
                 bits = cg.UNSIGNED[scalar.size]

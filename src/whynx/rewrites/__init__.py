@@ -16,7 +16,7 @@ def optimise(graph: TypedGraph, folded: Folded, is_elementwise: IsElementwise) -
     """Rewrite a working graph in place. The result means the same wherever its guards hold."""
     unfolded, *stages = Stage
     apply_rules(graph, unfolded, folded)
-    fold(graph, folded)
+    fold(graph, folded, is_elementwise)
     merge_duplicates(graph)
     for stage in stages:
         apply_rules(graph, stage, folded)

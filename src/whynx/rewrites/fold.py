@@ -12,6 +12,7 @@ from whynx.diagnostics.faults import Fault
 from whynx.diagnostics.limits import limits
 from whynx.formats import Weight
 from whynx.ops.private.plumbing import Binder
+from whynx.rewrites.chains import IsElementwise
 from whynx.rewrites.typed import TypedGraph, is_a, is_plain
 from whynx.shapes import CONTENT_LIMIT, Dim, Expr, Info, Symbol, integers, is_float, symbols_of
 
@@ -65,20 +66,20 @@ def derivation_of(value: ir.Value) -> Derivation | None:
     return derivation
 
 
-def fold(root: TypedGraph, folded: Folded) -> None:
+def fold(root: TypedGraph, folded: Folded, is_elementwise: IsElementwise) -> None:
     for graph, node in root.nodes():
         _fold_large(graph, node, folded)
     binders: dict[Symbol, tuple[ir.Value, Binder]] = {}
     _find_binders(root, binders)
     for graph, node in root.nodes(backwards=True):
-        _fold_small(graph, node, binders)
+        _fold_small(graph, node, binders, is_elementwise)
 
 
 def fold_added(graph: TypedGraph, node: ir.Node, folded: Folded) -> None:
     """Fold a node that a rule has added, so that rules need not treat constant operands apart."""
     graph.anchor = node
     if all(graph.scope.info(value).is_constant for value in node.outputs):
-        _fold_small(graph, node, {})
+        _fold_small(graph, node, {}, lambda *_: False)
     else:
         _fold_large(graph, node, folded)
 
@@ -128,7 +129,12 @@ def _identity(graph: TypedGraph, value: ir.Value) -> Hashable:
     return graph.weight(value) if info.content is None else (info.dtype, info.dims, info.content.tobytes())
 
 
-def _fold_small(graph: TypedGraph, node: ir.Node, binders: dict[Symbol, tuple[ir.Value, Binder]]) -> None:
+def _fold_small(
+    graph: TypedGraph,
+    node: ir.Node,
+    binders: dict[Symbol, tuple[ir.Value, Binder]],
+    is_elementwise: IsElementwise,
+) -> None:
     """Going backwards, only the end of each chain becomes a constant; the rest is unused by its turn."""
     if is_a(node, "ai.whynx.Output"):
         return
@@ -140,18 +146,18 @@ def _fold_small(graph: TypedGraph, node: ir.Node, binders: dict[Symbol, tuple[ir
                 _dims(graph, info, binders) if info.is_symbolic else graph.new_weight(info.content)
             )
     if graph.is_unused(node) and node not in graph.pinned:
-        if node not in graph.subgraphs and (is_known or _never_fails(graph, node)):
+        if node not in graph.subgraphs and (is_known or _never_fails(graph, node, is_elementwise)):
             graph.remove(node)
         else:
             graph.pinned.add(node)  # only its shape was needed, but a fault in it is still a fault
 
 
-def _never_fails(graph: TypedGraph, node: ir.Node) -> bool:
+def _never_fails(graph: TypedGraph, node: ir.Node, is_elementwise: IsElementwise) -> bool:
     info = graph.info(node.outputs[0])
     if node.domain or not is_plain(info):
         return False
     return node.op_type in _NEVER_FAIL or (
-        node.op_type in ("Div", "Softmax", "Sqrt") and is_float(info.dtype)
+        is_float(info.dtype) and (node.op_type == "Softmax" or is_elementwise(graph, node))
     )
 
 

@@ -6,6 +6,7 @@ The user's graph is never edited, since a replay needs it as it was written.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -14,7 +15,9 @@ from whynx.interpreter import Body
 from whynx.interpreter.bodies import needed_nodes
 from whynx.interpreter.provenance import Source, set_sources
 from whynx.ops.registry import PRIVATE
+from whynx.rewrites.typed import is_a
 
+Item = TypeVar("Item")
 Copies = dict[ir.Value, ir.Value | None]
 
 
@@ -57,18 +60,22 @@ def _copy_nodes(
         elif not node.domain and node.op_type == "Constant" and [a.name for a in attributes] == ["value"]:
             results = [ir.Value(name=node.outputs[0].name, const_value=attributes[0].value)]
         else:
+            unchanged = _unchanged_by_loop(node, attributes)
             for position, attribute in enumerate(attributes):
                 if attribute.type == ir.AttributeType.GRAPH:
                     inner = attribute.value
-                    copied = _copy_graph(body.subgraph(inner), inner.inputs, inner.outputs, copies, calls)
+                    copies.update((inner.inputs[2 + index], inputs[2 + index]) for index in unchanged)
+                    ends = _without(inner.inputs, unchanged, 2), _without(inner.outputs, unchanged, 1)
+                    copied = _copy_graph(body.subgraph(inner), *ends, copies, calls)
                     attributes[position] = ir.AttrGraph(attribute.name, copied)
-            results = fresh = [ir.Value(name=value.name, type=value.type) for value in node.outputs]
+            fresh = [ir.Value(name=value.name, type=value.type) for value in node.outputs]
+            results = [inputs[2 + i] if i in unchanged else value for i, value in enumerate(fresh)]
             copy = ir.Node(
                 node.domain,
                 node.op_type,
-                inputs,
+                _without(inputs, unchanged, 2),
                 attributes,
-                outputs=fresh,
+                outputs=_without(fresh, unchanged),
                 version=body.opset_of(node),
                 name=node.name,
             )
@@ -76,6 +83,26 @@ def _copy_nodes(
             nodes.append(copy)
         copies.update(zip(node.outputs, results))
     return [_copy_of(value, copies) for value in outputs]
+
+
+def _unchanged_by_loop(node: ir.Node, attributes: Sequence[ir.Attr]) -> set[int]:
+    """The carried values that a Loop only hands on. TensorFlow passes every weight so, which hides it."""
+    if node.domain or node.op_type != "Loop" or [a.type for a in attributes] != [ir.AttributeType.GRAPH]:
+        return set()
+    inner = attributes[0].value
+    if len(inner.inputs) != len(node.inputs) or len(inner.outputs) != 1 + len(node.outputs):
+        return set()
+    unchanged = set()
+    for index, (before, after) in enumerate(zip(inner.inputs[2:], inner.outputs[1:])):
+        while after is not None and is_a(source := after.producer(), "Identity"):
+            after = source.inputs[0]
+        if after is before:
+            unchanged.add(index)
+    return unchanged if len(unchanged) < len(node.outputs) else set()
+
+
+def _without(items: Sequence[Item], indices: Collection[int], first: int = 0) -> list[Item]:
+    return [item for position, item in enumerate(items) if position - first not in indices]
 
 
 def _copy_of(value: ir.Value | None, copies: Copies) -> ir.Value | None:

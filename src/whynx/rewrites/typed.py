@@ -149,7 +149,6 @@ class TypedGraph:
         self, name: str, inputs: Sequence[ir.Value | None], outputs: int, /, **attributes: Any
     ) -> ir.Node:
         """A node at the newest opset, before the one being rewritten. An attribute may be any object."""
-        assert self.anchor is not None
         domain, _, op_type = name.rpartition(".")
         attributes = {
             key: tuple(item) if isinstance(item, list) else item for key, item in attributes.items()
@@ -158,6 +157,17 @@ class TypedGraph:
         node = ir.Node(
             domain, op_type, inputs, wrapped, num_outputs=outputs, version=NEWEST_OPSETS.get(domain, 1)
         )
+        return self._insert(node)
+
+    def add_like(self, node: ir.Node, inputs: Sequence[ir.Value | None]) -> ir.Node:
+        """The same operator, at the same opset, on other operands."""
+        settings, outputs = list(node.attributes.values()), len(node.outputs)
+        return self._insert(
+            ir.Node(node.domain, node.op_type, inputs, settings, num_outputs=outputs, version=node.version)
+        )
+
+    def _insert(self, node: ir.Node) -> ir.Node:
+        assert self.anchor is not None
         set_sources(node, self.anchor.meta.get("sources", ()))
         self.graph.insert_before(self.anchor, node)
         self.scope.infer(node)

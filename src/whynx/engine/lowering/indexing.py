@@ -9,6 +9,7 @@ from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, dense_strides
 from whynx.engine.values import Unsupported
 from whynx.kernels import indexing, movement
+from whynx.kernels.lengths import locate_reversed
 from whynx.shapes import INT64, Dim, product
 
 _COMBINES = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
@@ -64,6 +65,19 @@ def scatter(site: Site) -> Tensor:
     scalar = cg.UNSIGNED[dtype.itemsize] if reduction == "none" else scalar_of(dtype)
     kernel = indexing.scatter.specialise(scalar=scalar, combine=_COMBINES[reduction])
     site.call(kernel, result, rows, updates, rows.size, length)
+    return result
+
+
+@lowers("ReverseSequence")
+def reverse_sequence(site: Site) -> Tensor:
+    data, lengths, time = site.dense(0), site.dense(1), site.operator.time_axis
+    rows, result = site.builder.allocate(INT64, data.dims[:2]), site.new_result()
+    sizes = rows.dims[time], rows.dims[1 - time], rows.strides[time], rows.strides[1 - time]
+    site.call(locate_reversed.specialise(index=scalar_of(lengths.dtype)), lengths, rows, *sizes)
+    row_bytes = product(data.dims[2:]) * data.dtype.itemsize
+    site.call(
+        movement.gather.specialise(index=cg.i64), data, rows, result, 1, rows.size, row_bytes, rows.size
+    )
     return result
 
 

@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from whynx import codegen as cg
 from whynx.engine.copies import copy_into
+from whynx.engine.formulas import scalar_of
 from whynx.engine.lowering.elementwise import compute
 from whynx.engine.machine import Op
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, dense_strides
 from whynx.engine.values import Unsupported
 from whynx.kernels.epilogues import Epilogue, Extent
-from whynx.kernels.expressions import Expression, apply, operand
+from whynx.kernels.expressions import Expression, apply, literal, operand, where
+from whynx.kernels.lengths import mark_live
 from whynx.kernels.matmul import matmul
 from whynx.kernels.packing import pack_weights, unpack_weights
-from whynx.shapes import FLOAT32, Array
+from whynx.shapes import BOOL, FLOAT32, Array, Dim
 
 _ACTIVATIONS = {
     "Relu": "relu",
@@ -40,8 +43,6 @@ add, mul, sub = (partial(apply, name) for name in ("add", "mul", "sub"))
 def recurrent(site: Site) -> list[Tensor]:
     operator = site.operator
     site.require_type(FLOAT32)
-    if site.has(_LENGTHS) or site.has(_PEEPHOLES):
-        raise Unsupported("it has sequence lengths or peepholes")
     if any(site.has(index) and site.graph.weight(site.value(index)) is None for index in (_W, _R, _BIAS)):
         raise Unsupported("its weights are computed")
     if any(each.name not in _ACTIVATIONS for functions in operator.functions for each in functions):
@@ -55,6 +56,7 @@ def recurrent(site: Site) -> list[Tensor]:
     directions, _, hidden = site.operands[_R].shape
     every = site.builder.allocate(FLOAT32, (steps, directions, batch, hidden))
     last = [site.builder.allocate(FLOAT32, (directions, batch, hidden)) for _ in range(operator.state_count)]
+    live = _live_steps(site, steps, batch) if site.has(_LENGTHS) else None
     for direction in range(directions):
         states = [state.at(0, direction) for state in last]
         for index, state in zip((_HIDDEN, _MEMORY), states):
@@ -64,10 +66,16 @@ def recurrent(site: Site) -> list[Tensor]:
                 state,
                 site.tensor(index).at(operator.layout, direction) if site.has(index) else zero,
             )
-        _Pass(site, direction, states).run(x, every.at(1, direction))
+        _Pass(site, direction, states).run(x, every.at(1, direction), live)
     if operator.layout:
         return [every.permuted((2, 0, 1, 3)), *(state.permuted((1, 0, 2)) for state in last)]
     return [every, *last]
+
+
+def _live_steps(site: Site, steps: Dim, batch: Dim) -> Tensor:
+    lengths, live = site.dense(_LENGTHS), site.builder.allocate(BOOL, (steps, batch, 1))
+    site.call(mark_live.specialise(index=scalar_of(lengths.dtype)), lengths, live, steps, batch)
+    return live
 
 
 class _Pass:
@@ -76,6 +84,7 @@ class _Pass:
     def __init__(self, site: Site, direction: int, states: Sequence[Tensor]) -> None:
         self.site, self.builder, self.operator = site, site.builder, site.operator
         self.direction, self.states = direction, states
+        self.live: Tensor | None = None  # which sequences have the current step, if not all do
         self.size = int(states[0].dims[1])
         self.width = self.operator.gate_count * self.size
         self.gates = [partial(self._activate, each) for each in self.operator.functions[direction]]
@@ -89,7 +98,7 @@ class _Pass:
             x = apply("clip", x, -limit, limit)
         return apply(_ACTIVATIONS[activation.name], x, *activation.parameters)
 
-    def run(self, x: Tensor, every: Tensor) -> None:
+    def run(self, x: Tensor, every: Tensor, live: Tensor | None) -> None:
         (steps, batch, features), code = x.dims, self.builder.code
         rows = replace(x, dims=(steps * batch, features), strides=(features, 1))
         flat = self._product(rows, _W, slice(0, self.width), self.biases[0])
@@ -100,9 +109,24 @@ class _Pass:
         with self.builder.repeated(trip):
             done = code.emit(Op.JUMP_IF_ZERO, 0, code.register(steps - trip))
             time = steps - 1 - trip if self.operator.backwards[self.direction] else trip
+            self.live = live and live.at(0, time)
             step(projected.at(0, time))
-            copy_into(self.builder, every.at(0, time), self.states[0])
+            self._copy_where(self.live, every.at(0, time), self.states[0])
         done[1] = code.position
+        if live is not None:  # a sequence of no steps ends in zeros, whatever it started from
+            for state in self.states:
+                self._copy_where(live.at(0, 0), state, state)
+
+    def _copy_where(self, live: Tensor | None, result: Tensor, source: Tensor) -> None:
+        if live is None:
+            copy_into(self.builder, result, source)
+        else:
+            compute(
+                self.builder,
+                result,
+                where(operand(0, cg.boolean), operand(1), literal(0.0, cg.f32)),
+                [live, source],
+            )
 
     def _product(
         self, a: Tensor, index: int, gates: slice, bias: Array, addend: Tensor | None = None
@@ -136,18 +160,36 @@ class _Pass:
     def _assign(self, result: Tensor, formula: Callable[..., Expression], *operands: Tensor) -> None:
         compute(self.builder, result, formula(*map(operand, range(len(operands)))), operands)
 
+    def _advance(self, state: Tensor, formula: Callable[..., Expression], *operands: Tensor) -> None:
+        """A sequence that has ended keeps its state."""
+        if self.live is None:
+            return self._assign(state, formula, *operands)
+        count = len(operands)
+        kept = where(operand(count, cg.boolean), formula(*map(operand, range(count))), operand(count + 1))
+        return compute(self.builder, state, kept, [*operands, self.live, state])
+
     def _plain(self, projected: Tensor) -> None:
-        self._assign(self.states[0], self.gates[0], self._recall(self.states[0], 0, 1, projected))
+        self._advance(self.states[0], self.gates[0], self._recall(self.states[0], 0, 1, projected))
 
     def _with_memory(self, projected: Tensor) -> None:
         (hidden, memory), (f, g, h) = self.states, self.gates
         admit, emit, keep, candidate = self._split(self._recall(hidden, 0, 4, projected))
+        admit, keep = self._peeping(admit, 0), self._peeping(keep, 2)
 
         def remember(old: Expression, i: Expression, k: Expression, c: Expression) -> Expression:
             return add(mul(sub(1.0, f(i)) if self.operator.input_forget else f(k), old), mul(f(i), g(c)))
 
-        self._assign(memory, remember, memory, admit, keep, candidate)
-        self._assign(hidden, lambda o, c: mul(f(o), h(c)), emit, memory)
+        self._advance(memory, remember, memory, admit, keep, candidate)
+        self._advance(hidden, lambda o, c: mul(f(o), h(c)), self._peeping(emit, 1), memory)
+
+    def _peeping(self, gate: Tensor, number: int) -> Tensor:
+        """A gate's sums, with the cell as it is now seen through that peephole."""
+        if not self.site.has(_PEEPHOLES):
+            return gate
+        weights = self.site.tensor(_PEEPHOLES).at(0, self.direction).sliced(0, number * self.size, self.size)
+        result = self.builder.allocate(FLOAT32, gate.dims)
+        self._assign(result, lambda x, p, c: add(x, mul(p, c)), gate, weights, self.states[1])
+        return result
 
     def _gated(self, projected: Tensor) -> None:
         (hidden,), (f, g), is_linear = self.states, self.gates, self.operator.linear_before_reset
@@ -167,4 +209,4 @@ class _Pass:
         def blend(old: Expression, a: Expression, b: Expression, c: Expression, d: Expression) -> Expression:
             return add(mul(sub(1.0, f(add(a, b))), g(add(c, d))), mul(f(add(a, b)), old))
 
-        self._assign(hidden, blend, hidden, x_update, h_update, x_new, recalled)
+        self._advance(hidden, blend, hidden, x_update, h_update, x_new, recalled)

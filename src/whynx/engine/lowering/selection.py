@@ -17,7 +17,7 @@ _LONGEST_AXIS = 2**32 - 1
 @lowers("TopK")
 def top_k(site: Site) -> list[Tensor]:
     scalar = site.scalar(0)
-    if scalar.size > 4 or scalar == cg.boolean:
+    if scalar == cg.boolean:
         raise Unsupported(f"no kernel for {site.operands[0].dtype}")
     x = site.dense(0)
     axis = site.operator.axis % x.ndim

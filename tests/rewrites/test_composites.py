@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from tests.support.graphs import one_node, parse
+from tests.support.plans import check_plan
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape, dtype=np.float32):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bhdi,bhdj->bhij", [(2, 3, 4, 5), (2, 1, 4, 6)]),
+        ("bchw,bdhw->dbc", [(2, 3, 4, 5), (2, 6, 4, 5)]),
+        ("...ij,...jk", [(2, 3, 4, 5), (3, 5, 2)]),
+        ("abx,cyb->ca", [(2, 3, 4), (5, 2, 3)]),
+        ("i,j->ij", [(3,), (4,)]),
+        ("i,i->", [(3,), (3,)]),
+        (",ij->ji", [(), (2, 3)]),
+        ("ijk->ki", [(2, 3, 4)]),
+        ("ijk,jkl->il", [(2, 0, 4), (0, 4, 3)]),
+    ],
+)
+@pytest.mark.parametrize("constant", [(), (0,)])
+def test_einsum_is_native(equation, shapes, constant):
+    operands = [normal(*shape) for shape in shapes]
+    check_plan(*one_node("Einsum", *operands, equation=equation, constant=constant))
+
+
+def test_einsum_merges_axes_of_any_size():
+    model = parse('g (float[b,3,h,w] x) => (y) { y = Einsum <equation = "bchw,bdhw->bcd"> (x, x) }')
+    check_plan(model, {"x": normal(2, 3, 4, 5)}, {"x": normal(1, 3, 1, 2)}, {"x": normal(0, 3, 2, 2)})
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"), [("ii,ij->j", [(3, 3), (3, 2)]), ("ij,jk", [(2, 1), (3, 2)])]
+)
+def test_a_diagonal_or_a_broadcast_sum_is_no_product(equation, shapes):
+    check_plan(*one_node("Einsum", *(normal(*shape) for shape in shapes), equation=equation), numpy_steps=1)
+
+
+@pytest.mark.parametrize(
+    ("opset", "axis", "dtype"), [(9, -1, np.int64), (21, 0, np.float32), (21, 1, np.int32)]
+)
+def test_one_hot(opset, axis, dtype):
+    indices = np.array([[0, 4, 5], [-1, -5, -6]], dtype)
+    check_plan(*one_node("OneHot", indices, 5, np.float32([2, 7]), opset=opset, axis=axis, constant=[1]))
+
+
+@pytest.mark.parametrize(("keepdims", "dtype"), [(0, np.float32), (1, np.float16)])
+def test_log_sum_exp_keeps_its_extremes(keepdims, dtype):
+    x = np.array([[1000, 999], [-np.inf, -np.inf], [np.inf, 1], [np.nan, 1], [-3, 2]], dtype)
+    check_plan(*one_node("ReduceLogSumExp", x, [1], keepdims=keepdims, constant=[1]))
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_lp_norm_of_zeros_is_zero(p):
+    check_plan(*one_node("LpNormalization", np.float32([[0, 3], [0, -4]]), axis=0, p=p))
+
+
+@pytest.mark.parametrize(("opset", "factors"), [(18, 2), (21, 6)])
+@pytest.mark.parametrize("shape", [(2, 6), (2, 6, 3, 5)])
+def test_group_norm(opset, factors, shape):
+    operands = normal(*shape), normal(factors), normal(factors)
+    check_plan(*one_node("GroupNormalization", *operands, opset=opset, num_groups=2, constant=[1, 2]))
+
+
+def test_a_half_precision_recurrence_is_native():
+    operands = (normal(*shape, dtype=np.float16) for shape in [(3, 2, 4), (1, 15, 4), (1, 15, 5)])
+    check_plan(*one_node("GRU", *operands, hidden_size=5, constant=[1, 2], outputs=2), atol=2e-3)
