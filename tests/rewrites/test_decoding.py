@@ -128,3 +128,13 @@ def test_group_query_attention_in_float16():
 def test_a_length_outside_the_cache_is_a_fault(last):
     model, feeds = attention(2, 8, [9, 9])
     assert_both_fault(model, {**feeds, "x5": np.int32(last)})
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_many_heads_share_one_key_head(tokens):
+    projections = normal(2, tokens, 11 * 8), normal(2, tokens, 8), normal(2, tokens, 8)
+    operands = *projections, normal(2, 1, 150, 8), normal(2, 1, 150, 8), np.int32([149, 70]), np.int32(150)
+    model, feeds = one_node(
+        "GroupQueryAttention", *operands, outputs=3, num_heads=11, kv_num_heads=1, **MICROSOFT
+    )
+    assert "attention" in check_plan(model, feeds, rtol=2e-5, atol=2e-5)

@@ -210,7 +210,7 @@ DEQUANTISED = {
     "one scale": ("b = DequantizeLinear(t, step) y = Gemm<transB=1>(x, b)", "block_matmul"),
     "int4": ("b = DequantizeLinear<axis=0, block_size=32>(signed, blocks) y = MatMul(x, b)", "block_matmul"),
     "uint4": (
-        f"{ROUND_TRIP} b = DequantizeLinear<axis=0, block_size=32>(unsigned, blocks, points) y = MatMul(a, b)",
+        f"{ROUND_TRIP} b = DequantizeLinear<axis=0,block_size=32>(unsigned, blocks, points) y = MatMul(a, b)",
         "block_matmul",
     ),
     "scales along the depth": ("b = DequantizeLinear<axis=0>(w, deep) y = MatMul(x, b)", "matmul"),

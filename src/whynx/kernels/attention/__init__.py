@@ -8,7 +8,8 @@ from whynx import codegen as cg
 from whynx.codegen import Float, Int, Length, kernel
 from whynx.kernels.attention.panels import PANELS_PER_TASK, attend_in_panels, query_tile
 from whynx.kernels.attention.problem import MAX_HEAD_SIZE, Heads, MaskKind, Options, Problem, Sizes, Zeroed
-from whynx.kernels.attention.single import attend_one_query
+from whynx.kernels.attention.single import HEADS_PER_TASK, attend_one_query
+from whynx.kernels.walking import unravel
 
 __all__ = ["MAX_HEAD_SIZE", "attention"]
 
@@ -39,8 +40,15 @@ def attention(
     heads = sizes.batch * sizes.heads
     cycles = heads * sizes.queries * sizes.keys * (sizes.depth + sizes.value_depth + 16) // cg.lanes()
     with cg.when(sizes.queries <= _FEW_QUERIES):
-        for task in cg.parallel(heads * sizes.queries, cycles=2 * cycles):
-            attend_one_query(problem.part(*cg.divide_toward_zero(task, sizes.queries), 1), options)
+        sharing, sets = sizes.heads // sizes.key_heads, sizes.batch * sizes.key_heads * sizes.queries
+        # Heads that share keys go together, unless that would leave threads idle.
+        helpers = cg.useful_threads(2 * cycles)
+        together = cg.select(sets < 2 * helpers - 1, 1, cg.smaller(sharing, HEADS_PER_TASK))
+        runs = cg.ceil_div(sharing, together)
+        for task in cg.parallel(sets * runs, cycles=2 * cycles):
+            key_head, query, run = unravel(task, (sets, sizes.queries, runs))
+            count = cg.smaller(sharing - run * together, together)
+            attend_one_query(problem, options, key_head * sharing + run * together, count, query)
     with cg.otherwise():
         panels = cg.ceil_div(sizes.queries, query_tile().width)
         wanted = cg.larger(cg.ceil_div(panels, PANELS_PER_TASK), cg.ceil_div(2 * cg.threads(), heads))

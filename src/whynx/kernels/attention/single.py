@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
 
 from whynx import codegen as cg
 from whynx.codegen import Pointer, Value, loop
@@ -15,54 +18,86 @@ from whynx.kernels.attention.problem import (
     masked,
     normaliser,
 )
-from whynx.kernels.folding import MAXIMUM_IGNORING_NAN, Row
 from whynx.kernels.walking import vectors
 
-_KEY_BLOCK = 1024
+_KEY_BLOCK = 64  # few enough to stay in the first-level cache from one head to the next
+HEADS_PER_TASK = 8
 
 
-def attend_one_query(problem: Problem, options: Options) -> None:
+def attend_one_query(problem: Problem, options: Options, head: Value, heads: Value, query: Value) -> None:
+    """For a run of heads that share their keys, counted through the batch."""
     sizes, lanes = problem.sizes, cg.lanes()
-    scores, weighted = cg.scratch(cg.f32, _KEY_BLOCK + lanes), cg.scratch(cg.f32, MAX_HEAD_SIZE)
-    for column in loop(0, sizes.value_depth, lanes):
-        weighted.store(column, cg.zeros())
-    peak, total, keys = (
-        cg.Variable(-math.inf),
-        cg.Variable(0.0),
-        cg.smaller(problem.reach(options) + 1, sizes.keys),
-    )
+    state, stride = cg.scratch(cg.f32, HEADS_PER_TASK * (MAX_HEAD_SIZE + lanes)), MAX_HEAD_SIZE + lanes
+    first_head = problem.part(head, query, 1)
+
+    def each_head() -> Iterator[tuple[Problem, Pointer, Pointer]]:
+        """Its problem, its weighted values, and its peak and total."""
+        for number in loop(heads):
+            q, out, *masks = (
+                each.moved(head=number) for each in (first_head.q, first_head.out, *first_head.masks)
+            )
+            weighted = state + number * stride
+            yield first_head._replace(q=q, out=out, masks=tuple(masks)), weighted, weighted + MAX_HEAD_SIZE
+
+    for _, weighted, running in each_head():
+        running[0], running[1] = -math.inf, 0.0
+        for column in loop(0, sizes.value_depth, lanes):
+            weighted.store(column, cg.zeros())
+    keys = cg.smaller(first_head.reach(options) + 1, sizes.keys)
     for first in loop(0, keys, _KEY_BLOCK):
-        block = Row(cg.as_value(0), cg.smaller(keys - first, _KEY_BLOCK), cg.f32)
-        for key in loop(0, block.length, 4):
-            rows = [problem.k.row(cg.smaller(first + key + i, keys - 1)) for i in range(4)]
-            score = _dot_products(problem.q.data, rows, sizes.depth) * problem.scale
-            for mask, kind in zip(problem.masks, options.mask_kinds):
-                score = masked(score, mask.data.load(first + key, lanes=4, count=block.length - key), kind)
-            if options.causal:
-                score = cg.select(cg.first_lanes(problem.past + 1 - first - key, 4), score, -math.inf)
-            scores.store(key, score)
-        block_peak = block.fold(MAXIMUM_IGNORING_NAN, lambda place: place.load(scores))
-        softmax = RunningSoftmax(peak.value, total.value, block_peak, options)
-        block_total = cg.Variable(cg.zeros())
-        for key in loop(0, block.length, lanes):
-            weight = cg.select(cg.first_lanes(block.length - key), softmax.weight(scores.load(key)), 0.0)
-            scores.store(key, softmax.usable(weight))
-            block_total.value += weight
-        peak.value, total.value = softmax.peak, softmax.total + cg.sum_lanes(block_total.value)
-        _add_weighted_rows(
-            weighted, softmax.decay, scores, problem.v.moved(row=first), block.length, sizes.value_depth
-        )
-    factor = normaliser(total.value, sizes.keys, options)
-    for column, count in vectors(sizes.value_depth):
-        problem.out.data.store(column, weighted.load(column) * factor, count=count)
+        for part, weighted, running in each_head():
+            _attend_to_block(part, options, weighted, running, first, cg.smaller(keys - first, _KEY_BLOCK))
+    for part, weighted, running in each_head():
+        factor = normaliser(running[1], sizes.keys, options)
+        for column, count in vectors(sizes.value_depth):
+            part.out.data.store(column, weighted.load(column) * factor, count=count)
+
+
+def _attend_to_block(
+    problem: Problem, options: Options, weighted: Pointer, running: Pointer, first: Value, count: Value
+) -> None:
+    lanes, peaks = cg.lanes(), cg.Variable(cg.splat(-math.inf, 4))
+    scores = cg.scratch(cg.f32, _KEY_BLOCK + lanes)
+    for key in loop(0, count, 4):
+        rows = [problem.k.row(first + cg.smaller(key + i, count - 1)) for i in range(4)]
+        score = _dot_products(problem.q.data, rows, problem.sizes.depth) * problem.scale
+        for mask, kind in zip(problem.masks, options.mask_kinds):
+            score = masked(score, mask.data.load(first + key, lanes=4, count=count - key), kind)
+        seen = cg.smaller(count, problem.past + 1 - first) if options.causal else count
+        score = cg.select(cg.first_lanes(seen - key, 4), score, -math.inf)
+        scores.store(key, score)
+        peaks.value = cg.larger(score, peaks.value)  # NaN reaches the total anyway
+    softmax = RunningSoftmax(running[0], running[1], cg.reduce_lanes(peaks.value, cg.larger), options)
+    total = cg.Variable(cg.zeros())
+    for key in loop(0, count, lanes):
+        weight = cg.select(cg.first_lanes(count - key), softmax.weight(scores.load(key)), 0.0)
+        scores.store(key, softmax.usable(weight))
+        total.value += weight
+    running[0], running[1] = softmax.peak, softmax.total + cg.sum_lanes(total.value)
+    _add_weighted_rows(
+        weighted, softmax.decay, scores, problem.v.moved(row=first), count, problem.sizes.value_depth
+    )
 
 
 def _dot_products(x: Pointer, rows: list[Pointer], length: Value) -> Value:
     sums = [cg.Variable(cg.zeros()) for _ in rows]
-    for i, count in vectors(length):
+    for i, count in vectors(length, unroll=4):
         for total, row in zip(sums, rows):
             total.value = cg.fma(x.load(i, count=count), row.load(i, count=count), total.value)
-    return cg.join([cg.sum_lanes(total.value) for total in sums])
+    # Folding all four at once takes a third of the shuffles.
+    fours = [
+        [cg.shuffle(a.value, b.value, _zipped(half)) for half in (0, 2)] for a, b in (sums[:2], sums[2:])
+    ]
+    ab, cd = (low + high for low, high in fours)
+    low, high = (cg.shuffle(ab, cd, _zipped(half, width=2)) for half in (0, 2))
+    return reduce(add, cg.split(low + high, cg.lanes() // 4))
+
+
+def _zipped(half: int, width: int = 1) -> list[int]:
+    """In each four lanes, two from that place on in each of two vectors, in runs of `width`."""
+    lanes = cg.lanes()
+    order = (0, lanes, 1, lanes + 1) if width == 1 else (0, 1, lanes, lanes + 1)
+    return [start + half + lane for start in range(0, lanes, 4) for lane in order]
 
 
 def _add_weighted_rows(
