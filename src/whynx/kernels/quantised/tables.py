@@ -31,7 +31,7 @@ def gather_blocks(
     index: Scalar,
     scalar: Scalar,
 ) -> None:
-    """out[count, length] = (codes - zero points) * scales, for the chosen rows. One out of range gives zeros."""
+    """out[count, length] = (codes - zero points) * scales, for the chosen rows; zeros if out of range."""
     blocks, lanes = cg.ceil_div(table.length, table.block), cg.lanes()
     for start, stop in cg.parallel_ranges(count, cycles=count * table.length):
         for number in loop(start, stop):
