@@ -21,7 +21,9 @@ def resized(x, axis, output, sampler):
 @pytest.mark.parametrize("sampler", ["linear", "floor"])
 def test_resampling_matches_numpy(every_tiling, sampler, single):
     rng = np.random.default_rng(0)
-    kernel = resample.specialise(samplers=("same", sampler, sampler), alignment="centre", single=single)
+    kernel = resample.specialise(
+        samplers=("same", sampler, sampler), alignment="centre", single=single, cubic_a=-0.75
+    )
     for longest in (9, 40, 40, 40, 1200):
         run = 1 if single else int(rng.integers(2, 40))
         x = guarded(rng.standard_normal((2, *rng.integers(1, [9, 30]), run), np.float32))
@@ -35,5 +37,7 @@ def test_resampling_matches_numpy(every_tiling, sampler, single):
 @pytest.mark.parametrize("single", [False, True])
 def test_compiles_for_every_instruction_set(single):
     assert_compiles_everywhere(
-        lambda: resample.specialise(samplers=("same", "linear"), alignment="start", single=single)
+        lambda: resample.specialise(
+            samplers=("same", "linear"), alignment="start", single=single, cubic_a=-0.75
+        )
     )

@@ -72,3 +72,10 @@ def test_group_norm(opset, factors, shape):
 def test_a_half_precision_recurrence_is_native():
     operands = (normal(*shape, dtype=np.float16) for shape in [(3, 2, 4), (1, 15, 4), (1, 15, 5)])
     check_plan(*one_node("GRU", *operands, hidden_size=5, constant=[1, 2], outputs=2), atol=2e-3)
+
+
+def test_a_mask_is_hoped_to_span_the_keys():
+    model = parse("g (float[1,2,n,8] x, float[n,m] mask) => (y) { y = Attention(x, x, x, mask) }", opset=24)
+    whole, short = ({"x": normal(1, 2, 5, 8), "mask": normal(5, width)} for width in (5, 3))
+    assert "attention" in check_plan(model, whole)
+    check_plan(model, whole, short, numpy_steps=None)

@@ -1,10 +1,11 @@
-"""Nearest and linear resizing."""
+"""Nearest, linear and cubic resizing."""
 
 # Machine loops are traced once, so their closures are called at once.
 # ruff: noqa: B023
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 
@@ -16,7 +17,9 @@ from whynx.kernels.walking import product, unravel, vectors
 # "start": i / s; "centre": (i + 0.5) / s - 0.5; "shifted": (i + 0.5) / s; "corners": the ends meet;
 # "centre_or_start": "centre", but 0 for a single output.
 Alignment: TypeAlias = Literal["start", "centre", "shifted", "corners", "centre_or_start"]
-Sampler: TypeAlias = Literal["same", "linear", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+Sampler: TypeAlias = Literal[
+    "same", "linear", "cubic", "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
+]
 
 _BLOCK = 512  # outputs along the last axis, whose taps a task works out once
 _Tap: TypeAlias = tuple[Value, Value | None]  # an offset, and a weight unless it is the only tap
@@ -44,7 +47,12 @@ def _coordinate(at: Value, axis: Scaling, alignment: Alignment) -> Value:
     return cg.select(axis.output == 1, at, centre) if alignment == "centre_or_start" else centre
 
 
-def _taps(output: Value, axis: Scaling, sampler: Sampler, alignment: Alignment) -> list[_Tap]:
+def _cubic_weight(distance: Value, a: float) -> Value:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return cg.select(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a)
+
+
+def _taps(output: Value, axis: Scaling, sampler: Sampler, alignment: Alignment, cubic_a: float) -> list[_Tap]:
     if sampler == "same":
         return [(output * axis.pitch, None)]
 
@@ -55,6 +63,9 @@ def _taps(output: Value, axis: Scaling, sampler: Sampler, alignment: Alignment) 
     if sampler == "linear":
         low = cg.floor(at)
         return [(offset(near), (1 - abs(near - at)).to(cg.f32)) for near in (low, low + 1)]
+    if sampler == "cubic":
+        around = [cg.floor(at) + step for step in (-1, 0, 1, 2)]
+        return [(offset(near), _cubic_weight(abs(near - at), cubic_a).to(cg.f32)) for near in around]
     at += {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(sampler, 0)
     return [(offset(cg.ceil(at) if sampler in ("ceil", "round_prefer_floor") else cg.floor(at)), None)]
 
@@ -80,18 +91,20 @@ def resample(
     samplers: tuple[Sampler, ...],
     alignment: Alignment,
     single: bool,
+    cubic_a: float,
 ) -> None:
     """out[*outputs, run] from source[*lengths, run], with dense runs. `single` promises a run of 1."""
     *outer, last = axes
+    taps_of = [{"linear": 2, "cubic": 4}.get(sampler, 1) for sampler in samplers]
     lines, across = product([axis.output for axis in outer]), cg.ceil_div(last.output, _BLOCK)
-    cycles = lines * last.output * cg.ceil_div(run, cg.lanes()) * 2 ** (1 + samplers.count("linear"))
+    cycles = lines * last.output * cg.ceil_div(run, cg.lanes()) * 2 * math.prod(taps_of)
     height = cg.larger(cg.ceil_div(lines, 4 * cg.useful_threads(cycles) - 3), 1)
     for task in cg.parallel(cg.ceil_div(lines, height) * across, cycles=cycles):
         band, block = cg.divide_toward_zero(task, across)
         count = cg.smaller(last.output - block * _BLOCK, _BLOCK)
-        offsets, weights = cg.scratch(cg.i64, 2 * _BLOCK), cg.scratch(cg.f32, 2 * _BLOCK)
+        offsets, weights = (cg.scratch(scalar, taps_of[-1] * _BLOCK) for scalar in (cg.i64, cg.f32))
         for x in loop(count):
-            found = _taps(block * _BLOCK + x, last, samplers[-1], alignment)
+            found = _taps(block * _BLOCK + x, last, samplers[-1], alignment, cubic_a)
             for tap, (offset, weight) in enumerate(found):
                 offsets[tap * _BLOCK + x], weights[tap * _BLOCK + x] = (
                     offset,
@@ -102,14 +115,14 @@ def resample(
             return [
                 (
                     offsets.load(at + x, lanes=lanes, count=left),
-                    weights.load(at + x, lanes=lanes, count=left) if samplers[-1] == "linear" else None,
+                    weights.load(at + x, lanes=lanes, count=left) if taps_of[-1] > 1 else None,
                 )
                 for at in range(0, len(found) * _BLOCK, _BLOCK)
             ]
 
         for line in loop(band * height, cg.smaller((band + 1) * height, lines)):
             position = unravel(line, [axis.output for axis in outer])
-            taps = [_taps(*each, alignment) for each in zip(position, outer, samplers)]
+            taps = [_taps(*each, alignment, cubic_a) for each in zip(position, outer, samplers)]
             place, origin = out + (line * last.output + block * _BLOCK) * run, cg.as_value(0)
             if single:
                 for x, left in vectors(count):

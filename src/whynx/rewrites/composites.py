@@ -13,6 +13,7 @@ from whynx.shapes import FLOAT32, INT64
 _COMPUTED_IN_FLOAT32 = (
     "Einsum",
     "GRU",
+    "GridSample",
     "GroupNormalization",
     "LSTM",
     "LpNormalization",

@@ -12,6 +12,8 @@ from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import FLOAT32, INT64, LARGEST_SIZE, Dim, onnx_type
 
+EXACT_SUMS = "exact_sums"  # in the meta of a Conv of whole numbers, which no faster form may round
+
 _FEW_OUTPUTS = 8
 _ACTIVATIONS = {
     "Relu": (),
@@ -22,7 +24,7 @@ _ACTIVATIONS = {
 }
 
 
-def _window_attributes(graph: TypedGraph, node: ir.Node) -> dict[str, Any]:
+def window_attributes(graph: TypedGraph, node: ir.Node) -> dict[str, Any]:
     operator = graph.operator(node)
     return {name: getattr(operator, name) for name in node.attributes if not name.startswith("activation")}
 
@@ -34,7 +36,7 @@ def widen_windows(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if dtype.name not in ("float16", "bfloat16") or len(node.outputs) > 1:
         return None
     wide = [value and graph.add("Cast", value, to=ir.DataType.FLOAT) for value in node.inputs]
-    result = graph.add(node.op_type, *wide, **_window_attributes(graph, node))
+    result = graph.add(node.op_type, *wide, **window_attributes(graph, node))
     return graph.add("Cast", result, to=onnx_type(dtype))
 
 
@@ -46,7 +48,7 @@ def split_fused_conv(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     is_plain = name in _ACTIVATIONS and len(parameters) == len(_ACTIVATIONS[name])
     if graph.info(node.outputs[0]).dtype != FLOAT32 or (name and not is_clip and not is_plain):
         return None
-    result = graph.add("Conv", x, w, bias, **_window_attributes(graph, node))
+    result = graph.add("Conv", x, w, bias, **window_attributes(graph, node))
     if residual is not None:
         result = graph.add("Add", result, residual)
     if is_clip:
@@ -72,7 +74,7 @@ def absorb_padding(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         return None
     own = (conv.auto_pad == "NOTSET" and conv.pads) or [0] * len(added)
     pads = tuple(a + b for a, b in zip(own, added))
-    attributes = _window_attributes(graph, node) | {"auto_pad": "NOTSET", "pads": pads}
+    attributes = window_attributes(graph, node) | {"auto_pad": "NOTSET", "pads": pads}
     return graph.add("Conv", pad.inputs[0], *node.inputs[1:], **attributes)
 
 

@@ -25,6 +25,7 @@ _NEVER_FAIL = frozenset(
         "And",
         "Concat",
         "ConstantOfShape",
+        "DequantizeLinear",
         "Equal",
         "Expand",
         "Flatten",
@@ -36,11 +37,14 @@ _NEVER_FAIL = frozenset(
         "Not",
         "Or",
         "Pad",
+        "QLinearMatMul",
+        "QuantizeLinear",
         "Relu",
         "Reshape",
         "Shape",
         "Size",
         "Slice",
+        "Softmax",
         "Split",
         "Squeeze",
         "Sub",
@@ -156,9 +160,8 @@ def _never_fails(graph: TypedGraph, node: ir.Node, is_elementwise: IsElementwise
     info = graph.info(node.outputs[0])
     if node.domain or not is_plain(info):
         return False
-    return node.op_type in _NEVER_FAIL or (
-        is_float(info.dtype) and (node.op_type == "Softmax" or is_elementwise(graph, node))
-    )
+    may_divide_by_zero = node.op_type in ("Div", "Mod", "Pow") and not is_float(info.dtype)
+    return node.op_type in _NEVER_FAIL or (is_elementwise(graph, node) and not may_divide_by_zero)
 
 
 def _dims(graph: TypedGraph, info: Info, binders: dict[Symbol, tuple[ir.Value, Binder]]) -> ir.Value:

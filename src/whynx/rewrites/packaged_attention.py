@@ -14,7 +14,7 @@ from whynx.rewrites.attention import Mask, attention
 from whynx.rewrites.packaged_layers import plus
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import BOOL, FLOAT32
+from whynx.shapes import BOOL, FLOAT32, hope_equal
 
 _Results = list[ir.Value | None] | None
 _SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
@@ -71,7 +71,7 @@ def adopt_standard_attention(graph: TypedGraph, node: ir.Node) -> _Results:
     if causal == "end" and graph.shape(k)[2] != graph.shape(q)[2]:
         return None
     k, v = _extended(graph, past_key, k), _extended(graph, past_value, v)
-    if mask is not None and graph.shape(mask)[-1] != graph.shape(k)[2]:
+    if mask is not None and not hope_equal(graph.shape(mask)[-1], graph.shape(k)[2]):
         return None
     if mask is not None and graph.info(mask).dtype == BOOL:
         mask = graph.add("Where", mask, graph.new_weight(0, dtype), graph.new_weight(-np.inf, dtype))

@@ -45,6 +45,7 @@ from whynx.shapes.guards import (
     assume_equal,
     broadcast_dims,
     follows_inputs,
+    hope_equal,
 )
 from whynx.shapes.info import (
     CONTENT_LIMIT,
@@ -91,6 +92,7 @@ __all__ = [
     "dtype_of",
     "example_of",
     "follows_inputs",
+    "hope_equal",
     "integers",
     "is_float",
     "is_integer",

@@ -128,6 +128,15 @@ def follows_inputs(dim: Dim) -> bool:
     return all(symbol.from_input for symbol in symbols_of(dim))
 
 
+def hope_equal(a: Dim, b: Dim) -> bool:
+    """Guess that two sizes are equal, where a wrong guess costs only another plan. False if not."""
+    if a == b:
+        return True
+    examples = example_of(a), example_of(b)
+    differ = None not in examples and examples[0] != examples[1]
+    return follows_inputs(a) and follows_inputs(b) and not differ and assume_equal(a, b, guess=True)
+
+
 def broadcast_dims(a: Dim, b: Dim) -> Dim | None:
     """The size that two sizes broadcast to, or None where they cannot."""
     a, b = simplify(a), simplify(b)

@@ -32,6 +32,7 @@ from whynx.kernels.epilogues import PLAIN, Epilogue
 from whynx.kernels.expressions import apply, operand
 from whynx.kernels.tiles import Tile
 from whynx.ops.windows import Window
+from whynx.rewrites.convolutions import EXACT_SUMS
 from whynx.shapes import FLOAT32, Array, Dim, ceil_div, maximum, product
 
 _BIASED = Epilogue(apply("add", operand(0), operand(1)), ("column",))
@@ -62,7 +63,7 @@ def convolution(site: Site) -> Tensor:
     windows, groups = images.windows_of(site), site.operator.group
     channels, inputs, *window = _filter_sizes(site)
     outputs, flops = channels // groups, 2 * site.results[0].size * inputs * math.prod(window)
-    is_winograd = _suits_winograd(windows, groups, outputs, inputs)
+    is_winograd = _suits_winograd(windows, groups, outputs, inputs) and EXACT_SUMS not in site.node.meta
     merges = (
         groups == 1
         and inputs < _FEW_CHANNELS

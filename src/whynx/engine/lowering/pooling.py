@@ -71,9 +71,9 @@ def resize(site: Site) -> Tensor:
     """In whatever layout the operand has."""
     site.require_type(FLOAT32)
     operator, transform = site.operator, site.operator.coordinate_transformation_mode
-    if operator.mode == "cubic" or transform not in _ALIGNMENTS:
+    if transform not in _ALIGNMENTS:
         raise Unsupported(f"no kernel for {operator.mode} sampling with {transform} coordinates")
-    if operator.mode == "linear" and (operator.antialias or operator.exclude_outside):
+    if operator.mode != "nearest" and (operator.antialias or operator.exclude_outside):
         raise Unsupported("no kernel for antialias or exclude_outside")
     samplings, source = operator.samplings(*site.operands), site.tensor(0)
     if any(math.isnan(sampling.scale or 0) for sampling in samplings):
@@ -82,7 +82,7 @@ def resize(site: Site) -> Tensor:
     changed = [place for place, axis in enumerate(order) if not samplings[axis].is_identity]
     if not changed:
         return source
-    if operator.mode == "linear" and len(changed) > _MOST_BLENDED_AXES:
+    if operator.mode != "nearest" and len(changed) > _MOST_BLENDED_AXES:
         raise Unsupported(f"it blends along more than {_MOST_BLENDED_AXES} axes")
     source = site.dense(0, order)
     axes = [order[place] for place in changed]
@@ -106,12 +106,18 @@ def _resized(site: Site, source: Tensor, order: tuple[int, ...], samplings: dict
     for axis in order[:walked]:
         each = samplings.get(axis)
         samplers.append(
-            "same" if each is None else "linear" if operator.mode == "linear" else operator.rounding(each)
+            "same"
+            if each is None
+            else operator.rounding(each)
+            if operator.mode == "nearest"
+            else operator.mode
         )
         axes.append((source.dims[axis], source.strides[axis], dims[axis], (each and each.scale) or 0.0))
     result, run = site.builder.allocate(FLOAT32, dims, order), product(dims[axis] for axis in order[walked:])
     alignment = _ALIGNMENTS[operator.coordinate_transformation_mode]
-    kernel = resample.specialise(samplers=tuple(samplers), alignment=alignment, single=run == 1)
+    kernel = resample.specialise(
+        samplers=tuple(samplers), alignment=alignment, single=run == 1, cubic_a=operator.cubic_coeff_a
+    )
     site.call(kernel, source, axes, run, result, flops=result.size)
     return result
 

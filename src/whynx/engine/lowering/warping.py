@@ -1,0 +1,31 @@
+"""GridSample."""
+
+from __future__ import annotations
+
+from whynx.engine.images import channels_last
+from whynx.engine.sites import Site, lowers
+from whynx.engine.tensors import Tensor
+from whynx.engine.values import Unsupported
+from whynx.kernels.warping import sample_grid
+from whynx.shapes import FLOAT32
+
+
+@lowers("GridSample", "com.microsoft.GridSample")
+def grid_sample(site: Site) -> Tensor:
+    mode, padding, rank = site.operator.mode, site.operator.padding_mode, site.operands[0].ndim
+    for index in (0, 1):
+        site.require_type(FLOAT32, operand=index)
+    if mode == "cubic" or padding == "reflection" or rank != 4:
+        raise Unsupported(f"no kernel for {mode} sampling of {rank - 2} axes with {padding} padding")
+    images, grid, result = (
+        site.dense(0, channels_last(4)),
+        site.dense(1),
+        site.new_result(order=channels_last(4)),
+    )
+    batch, channels, height, width = images.dims
+    kernel = sample_grid.specialise(
+        linear=mode == "linear", corners=bool(site.operator.align_corners), border=padding == "border"
+    )
+    sizes = batch, height, width, channels, grid.dims[1] * grid.dims[2]
+    site.call(kernel, images, grid, result, *sizes, flops=8 * result.size)
+    return result

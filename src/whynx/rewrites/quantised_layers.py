@@ -1,0 +1,147 @@
+"""Convolutions, pools and arithmetic on 8-bit codes, as their float32 twins between casts."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.ops.integer_products import EXACT_IN_FLOAT32
+from whynx.rewrites.arithmetic import operand, operands
+from whynx.rewrites.convolutions import EXACT_SUMS, window_attributes
+from whynx.rewrites.quantised import along, as_type
+from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.typed import TypedGraph
+from whynx.shapes import FLOAT32, INT32, INT64, Array
+
+_FURTHEST_CODE = 255  # from its zero point
+
+# Each one's count of operands, and the attributes that its twin takes.
+_TWINS: dict[str, tuple[int, tuple[str, ...]]] = {
+    "QLinearAdd": (2, ()),
+    "QLinearMul": (2, ()),
+    "QLinearSigmoid": (1, ()),
+    "QLinearLeakyRelu": (1, ("alpha",)),
+    "QLinearSoftmax": (1, ("axis",)),
+    "QLinearGlobalAveragePool": (1, ()),
+    "QLinearAveragePool": (
+        1,
+        ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"),
+    ),
+}
+
+
+def _are_bytes(graph: TypedGraph, *values: ir.Value) -> bool:
+    return all(graph.info(value).dtype.name in ("int8", "uint8") for value in values)
+
+
+def _centred(graph: TypedGraph, codes: ir.Value, zero: ir.Value | None, later_axes: int = 0) -> ir.Value:
+    values = as_type(graph, codes)
+    return values if zero is None else graph.add("Sub", values, along(graph, zero, later_axes))
+
+
+def _decoded(graph: TypedGraph, codes: ir.Value, scale: ir.Value, zero: ir.Value | None) -> ir.Value:
+    return graph.add("Mul", _centred(graph, codes, zero), along(graph, scale))
+
+
+def _encoded(
+    graph: TypedGraph, node: ir.Node, values: ir.Value, scale: ir.Value, zero: ir.Value | None
+) -> ir.Value:
+    zero = zero or graph.new_weight(0, graph.info(node.outputs[0]).dtype)
+    scalar_zero = graph.add("Reshape", zero, graph.new_weight([], INT64))
+    return graph.add("QuantizeLinear", values, along(graph, scale), scalar_zero)
+
+
+@rule(Stage.CANONICAL, *(f"com.microsoft.{name}" for name in _TWINS))
+def decode_operands(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    (count, names), settings = _TWINS[node.op_type], graph.operator(node)
+    if not _are_bytes(graph, operand(node)) or getattr(settings, "channels_last", 0):
+        return None
+    if node.op_type == "QLinearSoftmax" and settings.opset < 13:
+        rank = graph.info(operand(node)).ndim
+        if settings.axis % rank != rank - 1:
+            return None
+    *triples, scale, zero = operands(node, 3 * count + 2)
+    values = [_decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3)]
+    attributes = {name: value for name in names if (value := getattr(settings, name)) not in (None, ())}
+    result = graph.add(node.op_type.removeprefix("QLinear"), *values, **attributes)
+    return _encoded(graph, node, result, scale, zero)
+
+
+@rule(Stage.CANONICAL, "com.microsoft.QLinearConcat")
+def decode_parts(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    scale, zero, *triples = operands(node, len(node.inputs))
+    if not _are_bytes(graph, zero, *triples[::3]):
+        return None
+    parts = (_decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3))
+    codes = [_encoded(graph, node, part, scale, zero) for part in parts]
+    return graph.add("Concat", *codes, axis=graph.operator(node).axis)
+
+
+@rule(Stage.CANONICAL, "MaxPool")
+def pool_codes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    dtype = graph.info(node.outputs[0]).dtype
+    if len(node.outputs) > 1 or not _are_bytes(graph, operand(node)):
+        return None
+    (pooled,) = graph.add_like(node, [as_type(graph, operand(node))]).outputs
+    return as_type(graph, graph.add("Max", pooled, graph.new_weight(np.iinfo(dtype).min, FLOAT32)), dtype)
+
+
+@rule(Stage.CANONICAL, "ConvInteger")
+def integer_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    return _exact_sums(graph, node, *operands(node, 4))
+
+
+@rule(Stage.CANONICAL, "QLinearConv")
+def linear_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = operands(node, 9)
+    if (sums := _exact_sums(graph, node, x, w, x_zero, w_zero)) is None:
+        return None
+    spatial = graph.info(x).ndim - 2
+    if bias is not None:
+        sums = graph.add(
+            "Add", sums, graph.add("Reshape", bias, graph.new_weight([-1, *[1] * spatial], INT64))
+        )
+    factor = graph.add("Mul", along(graph, x_scale), along(graph, w_scale, spatial))
+    steps = graph.add("Mul", as_type(graph, sums), graph.add("Div", factor, along(graph, scale)))
+    return _encoded(graph, node, steps, graph.new_weight(1, FLOAT32), zero)
+
+
+def _exact_sums(
+    graph: TypedGraph,
+    node: ir.Node,
+    x: ir.Value,
+    w: ir.Value,
+    x_zero: ir.Value | None,
+    w_zero: ir.Value | None,
+) -> ir.Value | None:
+    """In int32. The channels are summed in as many runs as keep each run exact in float32."""
+    codes, zeros = graph.constant(w), np.zeros(()) if w_zero is None else graph.constant(w_zero)
+    if codes is None or zeros is None or not codes.size or not _are_bytes(graph, x, w):
+        return None
+    sizes = np.abs(codes.reshape(*codes.shape[:2], -1).astype(np.int16) - zeros.reshape(-1, 1, 1))
+    edges = _exact_runs(sizes.sum(2) * _FURTHEST_CODE)
+    if edges is None or (len(edges) > 2 and graph.operator(node).group != 1):
+        return None
+    image, filters = _centred(graph, x, x_zero), _centred(graph, w, w_zero, codes.ndim - 1)
+    total = None
+    for start, stop in pairwise(edges):
+        bounds = [graph.new_weight([each], INT64) for each in (start, stop, 1)]
+        run = [graph.add("Slice", each, *bounds) if len(edges) > 2 else each for each in (image, filters)]
+        convolution = graph.add_node("Conv", run, 1, **window_attributes(graph, node))
+        convolution.meta[EXACT_SUMS] = True
+        sums = as_type(graph, convolution.outputs[0], INT32)
+        total = sums if total is None else graph.add("Add", total, sums)
+    return total
+
+
+def _exact_runs(bounds: Array) -> list[int] | None:
+    """Where runs of channels meet. `bounds[filter, channel]` is the most that one adds to a sum."""
+    edges = [0]
+    while edges[-1] < bounds.shape[1]:
+        fitting = int((bounds[:, edges[-1] :].cumsum(1).max(0) <= EXACT_IN_FLOAT32).sum())
+        if not fitting:
+            return None
+        edges.append(edges[-1] + fitting)
+    return edges
