@@ -41,6 +41,8 @@ def test_a_real_peer_answers_refuses_and_goes_on(name, saved):
         for operand in (X, np.array(-7)):
             (result,) = peer.run(*saved("Abs", operand))
             np.testing.assert_array_equal(result, np.abs(operand), strict=True)
+    time.sleep(0.5 * (name == "web"))  # a browser that outlived the peer would write its profile again
+    assert not peer.folder.exists()
 
 
 @pytest.mark.parametrize(

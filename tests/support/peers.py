@@ -4,6 +4,7 @@ import atexit
 import os
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def buried(lines, functions="", depth=6, **weights):
     def chain(first, last):
         values = [first, *(f"{last}{i}" for i in range(depth - 1)), last]
         kinds = ("Sin", "Neg", "Softsign")
-        return "\n".join(f"{y} = {kinds[i % 3]}({x})" for i, (x, y) in enumerate(zip(values, values[1:])))
+        return "\n".join(f"{y} = {kinds[i % 3]}({x})" for i, (x, y) in enumerate(pairwise(values)))
 
     body = f"{chain('x', 'a')}\n{lines}\n{chain('b', 'y')}"
     model = parse(f"g (float[4, 6] x) => (float[4, 6] y) {{ {body} }} {functions}", opset=18, **weights)

@@ -53,6 +53,7 @@ class Peer:
         self._process: subprocess.Popen[str] | None = None
         self._replies: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._greeted = False
+        self._groups: list[int] = []
 
     def __enter__(self) -> Self:
         self._launch()  # it imports its runtime while the caller goes on
@@ -90,6 +91,7 @@ class Peer:
                 self.spec.install if absent or reply.kind != "refusal" else (),
             ).error()
         self.module, self.version, self._greeted = reply["module"], reply["version"], True
+        self._groups = reply["groups"]
 
     def run(self, model: Path, feeds: Mapping[str, Any], outputs: Sequence[str]) -> list[Any] | Failure:
         """The values of `outputs`, which are the model's. A path must not be used again for another model."""
@@ -174,11 +176,13 @@ class Peer:
         process, self._process, self._greeted = self._process, None, False
         if process is None:
             return 0
-        with suppress(OSError):
-            if sys.platform == "win32":
-                subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-            else:
-                os.killpg(process.pid, signal.SIGKILL)
+        groups, self._groups = [*self._groups, process.pid], []
+        for group in groups:
+            with suppress(OSError):
+                if sys.platform == "win32":
+                    subprocess.run(["taskkill", "/F", "/T", "/PID", str(group)], capture_output=True)
+                else:
+                    os.killpg(group, signal.SIGKILL)
         with suppress(OSError):
             assert process.stdin is not None
             process.stdin.close()

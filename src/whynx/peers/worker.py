@@ -85,7 +85,8 @@ def serve(adapter: str, options: dict[str, str]) -> None:
     threading.Thread(target=listen, daemon=True).start()
     try:
         runtime = runpy.run_path(adapter, run_name="whynx_adapter")["Runtime"](**options)
-        reply(module=str(runtime.module), version=str(runtime.version))
+        groups = getattr(runtime, "process_groups", [])  # to be ended with this one
+        reply(module=str(runtime.module), version=str(runtime.version), groups=groups)
     except Exception as error:
         reply(failure=describe_failure(error))
         return

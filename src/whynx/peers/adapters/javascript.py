@@ -176,6 +176,8 @@ class Web:
         self.address = f"http://127.0.0.1:{server.server_port}/{secret}/page.html"
         self.browser = sync_playwright().start().chromium.launch(executable_path=program, args=QUIET)
         self.page: Any = None
+        processes = self.browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+        self.process_groups = [process["id"] for process in processes if process["type"] == "browser"]
 
     def trial(self, request: dict[str, Any]) -> Any:
         if self.page is None:
@@ -204,6 +206,7 @@ class Runtime:
         self.temporary = tempfile.TemporaryDirectory()
         self.folder = Path(self.temporary.name)
         self.host = (Web if manifest["name"] == "onnxruntime-web" else Node)(root, self.folder)
+        self.process_groups = getattr(self.host, "process_groups", [])  # Playwright detaches the browser
         self.loaded: str | None = None
 
     def load(self, model: str, shapes: dict[str, list[int]]) -> Any:
