@@ -215,3 +215,20 @@ def test_damage_far_into_a_file_keeps_the_rows_before_it(tmp_path):
         run(tmp_path, negation(), data, batch_size=1)
 
     assert pq.read_table(tmp_path / "out.parquet.parts")["y"].to_pylist() == [-row for row in range(320)]
+
+
+def test_a_partition_key_may_be_stored_too_and_keeps_its_zeros(tmp_path):
+    write(
+        tmp_path / "data" / "zip=007" / "kind=a" / "0.parquet",
+        {"ids": [2], "kind": pa.array(["a"]).dictionary_encode()},
+    )
+
+    _, answers, _ = run(tmp_path, embedding(), tmp_path / "data", keep=["zip", "kind"])
+
+    assert answers == {"row": [0], "zip": ["007"], "kind": ["a"], "y": [4]}
+
+
+def test_text_that_is_not_utf8_is_named(tmp_path):
+    model = parse("g (string[n] x) => (string[n] y) { y = Identity(x) }")
+    with pytest.raises(whynx.InvalidArgument, match=r"W0701.*UTF8"):
+        run(tmp_path, model, {"x": pa.array([b"caf\xe9"]).view(pa.string())})

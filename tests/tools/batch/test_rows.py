@@ -206,7 +206,8 @@ def test_data_with_no_good_row_or_none_at_all(tmp_path):
 
 
 def test_the_first_answer_may_come_late(tmp_path):
-    _, answers, _ = run(tmp_path, embedding(), {"ids": [None] * 200 + [3]})
+    with pytest.warns(whynx.WhynxWarning, match="none of the first 64 rows has an answer: ids is null"):
+        _, answers, _ = run(tmp_path, embedding(), {"ids": [None] * 200 + [3]})
 
     assert answers == {"row": [200], "y": [9]}
 
@@ -219,3 +220,16 @@ def test_the_sessions_options_hold(tmp_path):
 
     assert (answers["row"], rejects["code"]) == ([0], ["W0209", "W0103"])
     assert "7654" not in str(rejects) and "e+300" not in str(pq.read_table(summary.rejects).to_pydict())
+
+
+def test_rows_far_longer_than_the_first_get_smaller_batches_and_blocks(tmp_path, monkeypatch):
+    sizes, attempt, done = [], Attempts.attempt, []
+    monkeypatch.setattr(
+        Attempts, "attempt", lambda *given: sizes.append(given[1]["ids"].size) or attempt(*given)
+    )
+    ids = [[1]] * 64 + [[2] * 4096] * 64
+
+    _, answers, _ = run(tmp_path, embedding("n, length"), {"ids": ids}, progress=done.append)
+
+    assert answers["y"] == [[1]] * 64 + [[4] * 4096] * 64
+    assert max(sizes) == 8 * 4096 and len(done) > 3

@@ -96,4 +96,5 @@ def _candidates(dims: Declared, rows: Sequence[Shape]) -> list[int | None]:
         return [None]
     # A few bad rows must not decide.
     axes = [axis for axis in axes if 2 * votes[axis] >= max(votes.values())]
-    return sorted(axes, key=lambda axis: (not (axis == 0 and dims[0] == 1), isinstance(dims[axis], int)))
+    axes.sort(key=lambda axis: (not (axis == 0 and dims[0] == 1), isinstance(dims[axis], int)))
+    return [*axes]

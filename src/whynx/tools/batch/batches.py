@@ -54,7 +54,6 @@ class Attempts:
     def __init__(self, session: InferenceSession, outputs: tuple[str, ...]) -> None:
         self._session, self._runner, self._outputs = session, session._runner, outputs
         self._is_finite = session.get_session_options().require_finite
-        self.hides_values = session.get_session_options().hide_values
 
     def attempt(self, feeds: Mapping[str, Array], number: int) -> list[Any] | None:
         """The answer, if there is one. Runs of one `number` make the same random draws."""

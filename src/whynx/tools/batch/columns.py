@@ -178,7 +178,7 @@ def converted(given: Array, dtype: DType) -> tuple[Array, Array]:
             values = (given.astype(np.float64) if given.dtype == object else given).astype(dtype)
             is_lost = ~np.isfinite(values)
             return values, is_lost & np.isfinite(given.astype(np.float64)) if is_lost.any() else is_lost
-        limits = None if dtype.kind == "b" else iinfo(dtype)
+        limits = None if dtype.kind == "b" else iinfo(dtype)  # type: ignore[no-untyped-call]
         low, high = (0, 1) if limits is None else (int(limits.min), int(limits.max))
         if given.dtype.kind in "fb":
             given = given.astype(np.float64)

@@ -17,8 +17,6 @@ from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.batches import UNREADABLE_DATA
 from whynx.tools.batch.axes import Declared
 
-MOST_BLOCK_BYTES = 64 << 20  # rows that are far larger than the first ones end a block early
-
 
 class Block(NamedTuple):
     start: int
@@ -53,22 +51,26 @@ class DataSet(ABC):
     def _pieces(self, start: int, size: int) -> Iterator[tuple[Path, pa.Table]]:
         """The rows from `start` on, at most `size` at a time, each piece with its file."""
 
-    def blocks(self, start: int, size: int) -> Generator[Block]:
-        """Blocks of `size` rows, wherever files and row groups end."""
-        held, rows, weight = [], 0, 0
+    def blocks(self, start: int, size: int, usual_bytes: int | None = None) -> Generator[Block]:
+        """Blocks of `size` rows, wherever files and row groups end. A block of heavy rows is split."""
+        for table in self._tables(start, size):
+            shares = max(table.nbytes // usual_bytes, 1) if usual_bytes else 1
+            step = -(-len(table) // shares)
+            yield from (Block(start + at, table.slice(at, step)) for at in range(0, len(table), step))
+            start += len(table)
+
+    def _tables(self, start: int, size: int) -> Iterator[pa.Table]:
+        held, rows = [], 0
         for file, piece in self._pieces(start, size):
             if _stamp(file) != self._stamps[file]:
                 raise unreadable(file, "changed while it was being read")
             held.append(piece)
-            rows, weight = rows + len(piece), weight + piece.nbytes
-            if rows >= size or weight > MOST_BLOCK_BYTES:
-                table = pa.concat_tables(held)
-                yield Block(start, table.slice(0, size))
-                start += min(rows, size)
-                held = [table.slice(size)] if rows > size else []
-                rows, weight = sum(map(len, held)), 0
+            if (rows := rows + len(piece)) >= size:
+                table, rows = pa.concat_tables(held), rows - size
+                held = [table.slice(size)] if rows else []
+                yield table.slice(0, size)
         if rows:
-            yield Block(start, pa.concat_tables(held))
+            yield pa.concat_tables(held)
 
     def digest(self) -> str:
         """Of the content and the partitions, so that a copy of the data is the same data."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from whynx.explain.words import listed, nearest
 from whynx.formats import type_name as declared_type
 from whynx.shapes import STRING, Array, DType, dtype_of, type_name
 from whynx.tools.batch.axes import Declared, Shape, fitted, means_batch, without
-from whynx.tools.batch.columns import converted, read_rows
+from whynx.tools.batch.columns import Rows, converted, read_rows
 from whynx.tools.batch.dataset import DataSet
 from whynx.tools.batch.records import Request
 
@@ -33,11 +33,18 @@ class Fed:
     dims: Declared
     columns: tuple[str, ...]
     null_as_nan: bool
+    hide_values: bool
     axis: int | None = 0
 
     @property
     def row_dims(self) -> Declared:
         return None if self.dims is None else without(self.dims, self.axis)
+
+    def read(self, table: pa.Table) -> Rows:
+        rows = read_rows(table, self.columns, self.dtype, self.null_as_nan)
+        if self.hide_values:
+            rows.faults = {row: replace(fault, headline=fault.cause) for row, fault in rows.faults.items()}
+        return rows
 
 
 @dataclass(frozen=True)
@@ -79,10 +86,14 @@ class Group:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def row_bytes(self) -> int:
+        return sum(array[:1].nbytes for array in self.arrays.values())
+
 
 def groups_of(table: pa.Table, inputs: Iterable[Fed], faults: dict[int, Diagnostic]) -> Iterator[Group]:
     """The rows that can be fed. The others are added to `faults`."""
-    read = [(fed, read_rows(table, fed.columns, fed.dtype, fed.null_as_nan)) for fed in inputs]
+    read = [(fed, fed.read(table)) for fed in inputs]
     for _, rows in reversed(read):
         faults.update(rows.faults)
     sound = np.delete(np.arange(len(table)), list(faults))
@@ -142,6 +153,7 @@ def match_columns(graph: ir.Graph, data: DataSet, request: Request) -> list[Fed]
             declared_dims(value),
             request.columns.get(name) or (name,),
             request.null_as_nan,
+            request.hide_values,
         )
         for name, value in zip(names, graph.inputs)
         if name in request.columns

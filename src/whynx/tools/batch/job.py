@@ -60,6 +60,9 @@ def run_batch(
     from whynx.tools.batch.scoring import Scorer
     from whynx.tools.batch.store import Store
 
+    rows = open_data(Path(data))
+    session = model if isinstance(model, InferenceSession) else InferenceSession(model)
+    loaded, options = session._loaded, session.get_session_options()
     request = Request(
         {name: _names(given) for name, given in (columns or {}).items()},
         tuple(dict.fromkeys(_names(keep))),
@@ -68,10 +71,9 @@ def run_batch(
         dict(batch_axes or {}),
         tuple(dict.fromkeys(_names(outputs))),
         null_as_nan,
+        options.hide_values,
+        options.require_finite,
     )
-    rows = open_data(Path(data))
-    session = model if isinstance(model, InferenceSession) else InferenceSession(model)
-    loaded, options = session._loaded, session.get_session_options()
     store = Store(Path(output), spared=[Path(data), *filter(None, [loaded.path]), *loaded.external_files])
     plan = plan_job(session, rows, request, batch_size)
     identity = {
@@ -79,8 +81,6 @@ def run_batch(
         "data": rows.digest(),
         "settings": {
             **asdict(request),
-            "hide_values": options.hide_values,
-            "require_finite": options.require_finite,
             "batch_size": plan.batch_size if plan.rows_interact else None,
         },
     }
@@ -89,7 +89,7 @@ def run_batch(
         if store.summary is not None:
             return store.summary
         report(Progress(store.done, rows.count, store.rejected))
-        scorer, blocks = Scorer(session, plan), rows.blocks(store.done, plan.block_rows)
+        scorer, blocks = Scorer(session, plan), rows.blocks(store.done, plan.block_rows, plan.block_bytes)
         scored = (scorer.score(block) for block in blocks)
         if scheduler is not None:
             from whynx.tools.batch.cluster import score_on_cluster

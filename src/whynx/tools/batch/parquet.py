@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,6 +19,8 @@ from whynx.tools.batch.tensors import plain_type
 
 MAGIC = b"PAR1"
 _BUFFER_BYTES = 1 << 18  # with a buffer, a row group is read page by page rather than whole
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
@@ -55,6 +58,11 @@ def _natural(name: str) -> tuple[list[Any], str]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))], name
 
 
+def _keys_in(folders: Sequence[str]) -> dict[str, str | None]:
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return {key: None if text == _NULL_PARTITION else text for key, text in pairs}
+
+
 class ParquetData(DataSet):
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
         super().__init__(path, files)
@@ -70,20 +78,14 @@ class ParquetData(DataSet):
         self.names = [*stored, *self._keys]
 
     def _find_partitions(self) -> dict[str, pa.DataType]:
-        self._partitions: dict[Path, dict[str, Any]] = {}
-        if not any("=" in part for file in self.files for part in file.relative_to(self.path).parts[:-1]):
-            return {}
-        import pyarrow.dataset as ds  # slow to import
-
-        with reading(self.path):
-            dataset = ds.dataset(
-                [file.absolute().as_posix() for file in self.files],
-                partitioning="hive",
-                partition_base_dir=self.path.absolute().as_posix(),
-            )
-            for file, fragment in zip(self.files, dataset.get_fragments()):
-                self._partitions[file] = ds.get_partition_keys(fragment.partition_expression)
-        return {field.name: field.type for field in dataset.partitioning.schema}
+        """The type of each key. It is a number only where that loses nothing: 007 stays text."""
+        self._partitions = {file: _keys_in(file.relative_to(self.path).parts[:-1]) for file in self.files}
+        kinds = {}
+        for name in dict.fromkeys(name for keys in self._partitions.values() for name in keys):
+            texts = (keys.get(name) for keys in self._partitions.values())
+            is_number = all(text is None or _NUMBER.fullmatch(text) for text in texts)
+            kinds[name] = pa.int64() if is_number else pa.string()
+        return kinds
 
     def select(self, columns: Sequence[str], layouts: Mapping[str, Layout]) -> None:
         self.count = sum(self._counts.values())
@@ -130,8 +132,9 @@ class ParquetData(DataSet):
                     start = max(start - len(batch), 0)
 
     def _completed(self, batch: pa.RecordBatch, file: Path) -> pa.Table:
+        batch.validate(full=True)  # the reader does not check that text is UTF-8
         columns = [
-            pa.repeat(pa.scalar(self._partitions[file].get(field.name), field.type), len(batch))
+            pa.repeat(pa.scalar(self._partitions[file].get(field.name), pa.string()), len(batch))
             if field.name in self._keys
             else batch.column(field.name)
             for field in self.schema

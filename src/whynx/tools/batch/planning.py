@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -16,8 +15,8 @@ from whynx.explain import require_outputs
 from whynx.tools.batch.answers import Answer
 from whynx.tools.batch.axes import Shape, choose_axes
 from whynx.tools.batch.batches import Attempts, Batcher
-from whynx.tools.batch.columns import read_rows, require_type
-from whynx.tools.batch.dataset import MOST_BLOCK_BYTES, DataSet, Layout
+from whynx.tools.batch.columns import require_type
+from whynx.tools.batch.dataset import DataSet, Layout
 from whynx.tools.batch.inputs import Fed, Group, groups_of, match_columns, read_fills, require_known
 from whynx.tools.batch.records import Request
 from whynx.tools.batch.tensors import no_rows
@@ -27,6 +26,7 @@ SAMPLE_ROWS = 64
 MOST_BATCH_ROWS = 1024
 BATCH_BYTES = 1 << 17  # of inputs: enough to fill the kernels' tiles, while activations stay in the cache
 BATCHES_A_BLOCK = 32  # rows of equal shape are sought this far
+MOST_BLOCK_BYTES = 64 << 20  # of inputs and answers
 ROW = "row"
 _OTHER_AXIS = "if the rows should not interact, a batch axis may be another: pass --batch-axis NAME=AXIS"
 REASON_FIELDS = ("code", "cause", "element", "headline", "diagnostic")
@@ -38,10 +38,17 @@ class Plan:
     answers: tuple[Answer, ...]
     keep: tuple[str, ...]
     batch_size: int
+    may_shrink: bool  # neither the user nor the model chose the batch size
     block_rows: int
+    block_bytes: int
     rows_interact: bool
     answers_schema: pa.Schema
     rejects_schema: pa.Schema
+
+    def batch_size_for(self, group: Group) -> int:
+        """Rows may be far longer than the first ones, by which the batch size was chosen."""
+        fitting = max(2 * BATCH_BYTES // max(group.row_bytes, 1), 1)
+        return min(self.batch_size, fitting) if self.may_shrink else self.batch_size
 
 
 def plan_job(session: InferenceSession, data: DataSet, request: Request, batch_size: int | None) -> Plan:
@@ -55,30 +62,46 @@ def plan_job(session: InferenceSession, data: DataSet, request: Request, batch_s
     batcher = Batcher(tuple(fed), tuple(read_fills(model.graph, fed, request)), outputs)
     trials = Trials(Attempts(session, outputs), batcher, fixed)
 
+    fed_bytes = _row_bytes(sample.select(list({column for each in fed for column in each.columns})))
     answers, types = [Answer(name, None) for name in outputs], [pa.null()] * len(outputs)
-    answer_bytes, interaction, is_single = 0, None, False
+    answer_bytes, interaction = 0, None
     if (good := _rows_with_answers(data, trials)) is not None:
         answers = trials.find_answers(good[:1], request.batch_axes)
         cells = [
             answer.columns([result], 1, trials.batcher.least)[0]
             for answer, result in zip(answers, trials.run(good[:1]) or ())
         ]
-        types, answer_bytes = [cell.type for cell in cells], sum(cell.nbytes for cell in cells)
-        is_single = any(answer.axis is None for answer in answers)
+        types = [cell.type for cell in cells]
+        # Answers may grow with their rows, and this row may be a short one.
+        answer_bytes = sum(cell.nbytes for cell in cells) * max(fed_bytes // max(good.row_bytes, 1), 1)
         interaction = _interaction(session, trials, good, answers)
 
-    row_bytes = max(sample.nbytes // max(len(sample), 1), 1)
-    roomy = max(MOST_BLOCK_BYTES // (row_bytes + answer_bytes), 1)
-    usual = min(1 << (max(BATCH_BYTES // row_bytes, 1) - 1).bit_length(), MOST_BATCH_ROWS, roomy)
+    roomy = max(MOST_BLOCK_BYTES // (_row_bytes(sample) + answer_bytes), 1)
+    usual = min(1 << (max(BATCH_BYTES // fed_bytes, 1) - 1).bit_length(), MOST_BATCH_ROWS, roomy)
     size = min(batch_size or trials.fixed or usual, trials.fixed or data.count or 1)
-    if size > 1 and is_single:
+    if size > 1 and good is not None and any(answer.axis is None for answer in answers):
         size = 1
         _say_single(answers, request)
     if size > 1 and interaction:
         warn(interaction)
     block_rows = max(min(BATCHES_A_BLOCK * (batch_size or usual), roomy) // size, 1) * size
     schemas = _schemas(dict(zip(outputs, types)), [data.schema.field(name) for name in request.keep])
-    return Plan(trials.batcher, tuple(answers), request.keep, size, block_rows, bool(interaction), *schemas)
+    return Plan(
+        trials.batcher,
+        tuple(answers),
+        request.keep,
+        batch_size=size,
+        may_shrink=not (batch_size or trials.fixed),
+        block_rows=block_rows,
+        block_bytes=block_rows * _row_bytes(sample),
+        rows_interact=interaction is not None,
+        answers_schema=schemas[0],
+        rejects_schema=schemas[1],
+    )
+
+
+def _row_bytes(table: pa.Table) -> int:
+    return max(int(table.nbytes) // max(len(table), 1), 1)
 
 
 def _bind(fed: list[Fed], data: DataSet, request: Request) -> tuple[list[Fed], int | None, pa.Table]:
@@ -118,23 +141,29 @@ def _stated_axis(fed: Fed, request: Request) -> int | None:
 def _row_shapes(sample: pa.Table, fed: Fed) -> list[Shape]:
     if not len(sample):
         return []
-    rows = read_rows(sample, fed.columns, fed.dtype, fed.null_as_nan)
+    rows = fed.read(sample)
     return [tuple(shape) for row, shape in enumerate(rows.shapes.tolist()) if row not in rows.faults]
 
 
 def _rows_with_answers(data: DataSet, trials: Trials) -> Group | None:
     """A few rows of one shape, from the first block that has any."""
-
-    def groups() -> Iterator[Group]:
-        for block in data.blocks(0, SAMPLE_ROWS):
-            yield from sorted(groups_of(block.table, trials.batcher.fed, {}), key=len, reverse=True)
-
-    for number, group in enumerate(groups()):
-        if number == 0:
-            trials.adopt_baked_size(group[:1])
-        rows = (row for row in range(len(group)) if trials.has_answer(group[[row]]))
-        if good := list(islice(rows, COMPARED_ROWS)):
-            return group[good]
+    for start, table in data.blocks(0, SAMPLE_ROWS):
+        faults: dict[int, Diagnostic] = {}
+        groups = sorted(groups_of(table, trials.batcher.fed, faults), key=len, reverse=True)
+        if groups and start == 0:
+            trials.adopt_baked_size(groups[0][:COMPARED_ROWS])
+        for group in groups:
+            rows = (row for row in range(len(group)) if trials.has_answer(group[[row]]))
+            if good := list(islice(rows, COMPARED_ROWS)):
+                return group[good]
+        if start == 0 and len(table) < data.count:  # the summary may be hours away
+            first = trials.explain(groups[0][:1]) if groups else None
+            if first := first or next(iter(faults.values()), None):
+                warn(
+                    replace(
+                        first, headline=f"none of the first {len(table)} rows has an answer: {first.headline}"
+                    )
+                )
     return None
 
 

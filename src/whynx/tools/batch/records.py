@@ -18,6 +18,8 @@ class Request:
     batch_axes: Mapping[str, int | None]
     outputs: tuple[str, ...]
     null_as_nan: bool
+    hide_values: bool
+    require_finite: bool
 
 
 class Progress(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from whynx.api.session import InferenceSession
 from whynx.diagnostics import Diagnostic, Element, WhynxError
-from whynx.diagnostics.codes.feeds import FEED_TYPE
 from whynx.shapes import Array
 from whynx.tools.batch.axes import without
 from whynx.tools.batch.batches import Attempts, Feeds
@@ -47,8 +46,8 @@ class _Scoring:
         self._columns: list[list[pa.Array]] = [[] for _ in plan.answers]
 
     def run(self) -> Scored:
-        size = self._plan.batch_size
         for group in groups_of(self._block.table, self._plan.batcher.fed, self._unfed):
+            size = self._plan.batch_size_for(group)
             whole = len(group) // size * size
             if whole:
                 self._run_batches(group[:whole], size)
@@ -120,8 +119,6 @@ class _Scoring:
     def _reason(self, row: int) -> tuple[str | None, ...]:
         """As `REASON_FIELDS` lists them. The element and the headline count within the row, not the batch."""
         diagnostic = self._unfed.get(row) or self._failed[row]
-        if self._attempts.hides_values and row in self._unfed and diagnostic.code == FEED_TYPE:
-            diagnostic = replace(diagnostic, headline=diagnostic.cause)
         source, headline, element = diagnostic.source, diagnostic.headline, None
         if isinstance(source, Element) and source.holder == "input":
             axes = {fed.name: fed.axis for fed in self._plan.batcher.fed} if row in self._failed else {}

@@ -67,7 +67,7 @@ class Store:
         self, identity: Mapping[str, Any], answers: pa.Schema, rejects: pa.Schema, overwrite: bool
     ) -> Iterator[None]:
         """Take up what earlier runs of this job left."""
-        self._job = json.loads(json.dumps({"version": VERSION, **identity}))
+        self._job = json.loads(json.dumps({"version": VERSION, **identity}, default=str))
         self._schemas = answers, rejects
         with _writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -129,7 +129,7 @@ class Store:
         settings = [
             name
             for name, value in self._job["settings"].items()
-            if record.get("settings", {}).get(name) != value
+            if _spelled(record.get("settings", {}).get(name)) != _spelled(value)
         ]
         changed += [f"other settings ({', '.join(settings)})"] if settings and not changed else []
         return f"was made with {listed(changed)}" if changed else None
@@ -206,6 +206,11 @@ class Store:
         return Summary(
             self.done, answered, self.rejected, tuple(causes), str(self._output), rejects, self._resumed_at
         )
+
+
+def _spelled(setting: Any) -> str:
+    """A fill may be NaN, which does not equal itself."""
+    return json.dumps(setting, sort_keys=True)
 
 
 def _rejects_of(part: Path) -> Path:

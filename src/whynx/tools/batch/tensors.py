@@ -77,7 +77,7 @@ def is_close(first: Any, second: Any) -> bool:
         first, second = np.array([*first.values()]), np.array([*second.values()])
     if first.shape != second.shape or not is_float(first.dtype):
         return np.array_equal(first, second)
-    share = 1e-3 if first.itemsize >= 4 else 3e-2
+    share = 1e-4 if first.itemsize >= 4 else 3e-2
     first, second = first.astype(np.float64), second.astype(np.float64)
     largest = np.abs(first[np.isfinite(first)]).max(initial=0)
     return np.allclose(first, second, rtol=0, atol=share * largest + 1e-6, equal_nan=True)

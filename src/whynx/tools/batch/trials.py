@@ -38,15 +38,20 @@ class Trials:
         """A model that squeezes may have one only in a batch of two."""
         return self.run(row) is not None or (self.fixed is None and self.copies(row, 2) is not None)
 
-    def adopt_baked_size(self, row: Group) -> None:
-        """The batch axis may be declared free though the graph holds one size for it."""
-        if self.fixed is not None or self.has_answer(row):
-            return
-        axes = {(fed.name, fed.axis) for fed in self.batcher.fed}
+    def explain(self, row: Group) -> Diagnostic | None:
         try:
             self._attempts.replay(self.batcher.feeds(row), 0)
         except WhynxError as error:
-            for repair in error.diagnostic.repairs:
+            return error.diagnostic
+        return None
+
+    def adopt_baked_size(self, group: Group) -> None:
+        """The batch axis may be declared free though the graph holds one size for it."""
+        axes = {(fed.name, fed.axis) for fed in self.batcher.fed}
+        for row in (group[[number]] for number in range(len(group))):
+            if self.fixed is not None or self.has_answer(row) or (diagnostic := self.explain(row)) is None:
+                return
+            for repair in diagnostic.repairs:
                 facts = repair.arguments
                 if repair.kind == "make_dynamic" and (facts["input"], facts["axis"]) in axes:
                     self.fixed = facts["size"]
@@ -81,10 +86,13 @@ class Trials:
 
     def differing_output(self, group: Group, answers: Sequence[Answer]) -> str | None:
         """An output in which rows get other answers together than alone."""
-        # Backwards, in case the rows are right only in the places that they were saved in.
-        group = group[: min(COMPARED_ROWS, self.fixed or COMPARED_ROWS)][::-1]
+        group = group[: min(COMPARED_ROWS, self.fixed or COMPARED_ROWS)]
         if len(group) < 2 or any(answer.axis is None for answer in answers):
             return None
+        # Backwards too, in case the rows are right only in the places that they were saved in.
+        return self._differing(group, answers) or self._differing(group[::-1], answers)
+
+    def _differing(self, group: Group, answers: Sequence[Answer]) -> str | None:
         together, again = self.run(group), self.run(group, 1)
         if together is None or again is None:
             return None
@@ -99,7 +107,7 @@ class Trials:
 def _shape(result: Any) -> tuple[int, ...]:
     """ZipMap's sequence has a map for each row. Other containers have no axes."""
     if isinstance(result, np.ndarray):
-        return result.shape
+        return tuple(result.shape)
     return (len(result),) if isinstance(result, list) and result and isinstance(result[0], dict) else ()
 
 
@@ -130,7 +138,7 @@ def _checked(name: str, axis: int | None, result: Any, size: int) -> int | None:
 
 def shared_scale(model: ir.Model) -> str | None:
     """A node that quantises a whole batch by one scale. A few rows may not show its effect."""
-    graphs = [model.graph, *model.functions.values()]
+    graphs = [model.graph, *(function.graph for function in model.functions.values())]
     for node in (node for graph in graphs for node in graph.all_nodes()):
         if node.op_type in _ONE_SCALE_A_BATCH:
             return f"{short(node.name or node.outputs[0].name)} ({node.op_type})"
