@@ -100,3 +100,41 @@ def test_no_exception_ends_in_a_traceback(command, monkeypatch, error, exit_code
     result = command("check", "good.onnx")
 
     assert (result.exit_code, text in result.stderr, "Traceback" in result.output) == (exit_code, True, False)
+
+
+@pytest.mark.parametrize("name", ["check", "run"])
+@pytest.mark.parametrize("content", ['{"ids": [1, "4711a"]}', '{"ids": [1 4711]}', '{"ids": [4711]}'])
+def test_hidden_values_stay_out_of_what_is_said_of_a_feed_file(command, tmp_path, name, content):
+    (tmp_path / "feeds.json").write_text(content)
+
+    assert "4711" in command(name, "good.onnx", "feeds.json").output
+    hidden = command(name, "good.onnx", "feeds.json", "--hide-values")
+    assert hidden.exit_code == 1
+    assert "4711" not in hidden.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["chek", "good.onnx"], "did you mean check?"),
+        (["good.onnx"], "whynx check good.onnx"),
+        (["inspect", "good.onnx", "--dim", "m=2"], "no dimension m"),
+        (["check", "good.onnx", "--target", "nobody"], "no peer 'nobody'"),
+    ],
+)
+def test_wrong_usage_exits_with_2(command, arguments, words):
+    result = command(*arguments)
+
+    assert result.exit_code == 2
+    assert words in result.stderr
+
+
+def test_flops_past_an_unknown_operator_are_not_called_whole(command, tmp_path):
+    (tmp_path / "odd.onnx").write_bytes(parse("g (float[2] x) => (y) { y = Odd(x) }").SerializeToString())
+
+    assert json.loads(command("inspect", "odd.onnx", "--json").stdout)["all_flops"] is False
+
+
+@pytest.mark.parametrize("code", ["w0201", "W201", "0201"])
+def test_a_code_is_known_however_it_is_shortened(command, code):
+    assert command("explain", code).stdout.startswith("W0201: ")

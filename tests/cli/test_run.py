@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -52,3 +54,23 @@ def test_exit_codes(arguments, code, words, run):
     result = run(*arguments)
     assert result.exit_code == code
     assert words in result.stderr
+
+
+def test_made_up_sizes_that_do_not_suit_the_model_come_with_ones_that_do(run):
+    model = parse(
+        "g (float[1, 1, h, w] x) => (y) <float[1, 1, 2, 3] k = {1, 2, 3, 4, 5, 6}> { y = Conv(x, k) }"
+    )
+    assert "try --dim h=2 --dim w=3" in run(model=model).stderr
+    assert run("--dim", "h=2,w=3", model=model).exit_code == 0
+
+
+def test_json_holds_each_output_and_hidden_values_leave_no_summary(run):
+    np.save("x.npy", np.float32([[1, -1]]))
+    output = {"name": "y", "type": "float32", "shape": [1, 2], "summary": "2, 0"}
+    assert json.loads(run("x.npy", "--json").stdout) == {"outputs": [output]}
+    assert run("x.npy", "--hide-values").stdout == "y  float32[1, 2]\n"
+
+
+def test_outputs_never_overwrite_the_model(run, tmp_path):
+    assert run("-o", "m.onnx").exit_code == 2
+    assert (tmp_path / "m.onnx").read_bytes() == SCALE

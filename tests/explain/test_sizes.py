@@ -143,3 +143,48 @@ def test_first_of_no_detections_blames_the_data_not_the_index():
     assert (
         diagnostic.headline == "kept.shape[0], from scores, is 0, but Gather (output y) reads index 0 of it"
     )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """y = Loop<body = b (int64 i, bool c, float[] a) => (d, o) {
+            d = Identity(c) o = MatMul(a, w) }>(n, , x)""",
+        "y = Scan<num_scan_inputs = 1, body = b (float[] row) => (o) { o = MatMul(row, w) }>(x)",
+        """total = ReduceSum<keepdims = 0>(x) c = Cast<to = 9>(total)
+        y = If<then_branch = t () => (p) { p = Neg(x) },
+            else_branch = e () => (o) { o = MatMul(x, w) }>(c)""",
+    ],
+    ids=["loop", "scan", "branch"],
+)
+def test_a_size_suggested_for_a_fault_in_a_body_mends_that_fault(body):
+    model = parse(f"g (float[rows, width] x) => (y) {{ {body} }}", w=zeros(4, 4), n=np.int64(2))
+
+    found = failure(model, {"x": zeros(3, 9)})
+
+    assert found.headline == "x has size 9 on axis 1 (width), but this model works only with 4"
+    assert [way["sizes"] for way in found.facts["would_work"]] == [[4]]
+
+
+def test_a_size_at_which_the_analysis_cannot_decide_is_not_suggested():
+    model = "g (float[a, b, c] theta, int64[n] size) => (y) { y = AffineGrid(theta, size) }"
+
+    found = failure(model, {"theta": zeros(1, 2, 3), "size": np.int64([1, 1, 2, 2, 2])})
+
+    assert [way["sizes"] for way in found.facts["would_work"]] == [[4]]
+
+
+def test_no_axis_is_blamed_where_either_of_two_would_do():
+    found = failure("g (float[n, m] x) => (y) { y = Det(x) }", {"x": zeros(2, 3)})
+
+    assert "x.shape[0]" in found.headline
+    assert "x.shape[1]" in found.headline
+
+
+def test_a_baked_size_beside_minus_one_is_offered_as_a_guess():
+    model = parse("g (float[b, s, 8] x) => (y) { y = Reshape(x, heads) }", heads=np.int64([-1, 5, 2, 4]))
+
+    found = failure(model, {"x": zeros(1, 7, 8)})
+
+    assert found.help[-2].startswith("a guess: heads[1] = 5 is x.shape[1]")
+    assert "--dynamic x:1=s" in found.help[-1]

@@ -179,3 +179,15 @@ def test_sum_that_equals_one_of_its_terms_is_not_called_a_copy():
     model = "g (int64[n] a, int64[n] b) => (y) { total = ReduceSum(b) y = Div(a, total) }"
 
     assert failure(model, {"a": [1] * 8, "b": [0] * 8}).headline.startswith("total[0], computed from b, is 0")
+
+
+def test_a_negative_variance_is_blamed_rather_than_the_input():
+    model = parse(
+        "g (float[n, 2] x) => (y) { y = BatchNormalization(x, one, one, one, variance) }",
+        one=np.float32([1, 1]),
+        variance=np.float32([1, -1]),
+    )
+
+    found = failure(model, {"x": np.float32([[5, 5]])}, require_finite=True)
+
+    assert "variance[1] is -1.0" in found.headline

@@ -21,10 +21,11 @@ _UNCOUNTED = ("Einsum", "DynamicQuantizeLSTM", "QAttention", "MultiHeadAttention
 def count_flops(scope: Scope) -> tuple[int, bool]:
     """Two for each multiply-add in products, convolutions and recurrences, and whether that is all of them.
 
-    It is not where some lie in a loop or an undecided branch, or have sizes that depend on data.
+    It is not where some lie in a loop or an undecided branch, have sizes that depend on data, or meet a fault.
     """
     certain, total, is_whole = set(certain_scopes(scope)), 0, True
     for each in scope.walk():
+        is_whole &= not each.faults
         for node in analysed_nodes(each):
             try:
                 count = _multiply_adds(each, node, [each.info(v) if v else Info() for v in node.inputs])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from whynx.diagnostics import WhynxError, escaped
+from whynx.diagnostics import Diagnostic, WhynxError, escaped
 from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
 
 if TYPE_CHECKING:
@@ -40,7 +43,7 @@ def feed_arguments(command: Command) -> Command:
 
 def parse_sizes(context: click.Context, parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, int]:
     sizes = {}
-    for item in items:
+    for item in (item for joined in items for item in re.split(r"(?<=\d),(?=[^,=]+=)", joined)):
         name, _, size = (part.strip() for part in item.rpartition("="))
         if not (name and size.isdecimal()):
             raise click.BadParameter(f"{item!r} is not of the form batch=8")
@@ -48,12 +51,14 @@ def parse_sizes(context: click.Context, parameter: click.Parameter, items: tuple
     return sizes
 
 
-def feeds_for(model: ir.Model, inputs: tuple[str, ...], dims: dict[str, int], seed: int) -> dict[str, Any]:
+def feeds_for(
+    model: ir.Model, inputs: tuple[str, ...], dims: dict[str, int], seed: int, *, hide_values: bool = False
+) -> dict[str, Any]:
     """The feeds that a command's arguments ask for."""
     from whynx.tools.inputs import gather_feeds
 
     try:
-        feeds = gather_feeds(model, inputs, dims, seed)
+        feeds = gather_feeds(model, inputs, dims, seed, hide_values=hide_values)
     except WhynxError as error:
         if error.diagnostic.code != BAD_ARGUMENT:
             raise
@@ -61,7 +66,17 @@ def feeds_for(model: ir.Model, inputs: tuple[str, ...], dims: dict[str, int], se
             escaped("; ".join([error.diagnostic.headline, *error.diagnostic.help]))
         ) from None
     announce(feeds)
+    click.get_current_context().meta["feeds"] = feeds
     return feeds.values
+
+
+def with_sizes_to_try(ctx: click.Context, diagnostic: Diagnostic) -> Diagnostic:
+    """Where made-up inputs had sizes that do not suit the model, name the options that mend them."""
+    feeds: Feeds | None = ctx.meta.get("feeds")
+    if feeds is None or not (sizes := feeds.sizes_that_fit(diagnostic)):
+        return diagnostic
+    options = " ".join(f"--dim {shlex.quote(f'{name}={size}')}" for name, size in sizes.items())
+    return replace(diagnostic, help=(*diagnostic.help, f"the inputs were made up: try {options}"))
 
 
 def announce(feeds: Feeds) -> None:

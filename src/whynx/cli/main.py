@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 import os
 import pkgutil
+import shlex
 import warnings
 from dataclasses import fields
 from typing import Any, NoReturn
@@ -12,9 +14,12 @@ from typing import Any, NoReturn
 import click
 
 from whynx.cli import commands
+from whynx.cli.feeds import with_sizes_to_try
 from whynx.cli.output import FAULT, OUR_BUG, paint, print_diagnostics, print_json, tolerate_narrow_encodings
 from whynx.diagnostics import Diagnostic, WhynxError, escaped
 from whynx.diagnostics.bugs import unforeseen
+from whynx.diagnostics.codes.peers import UNKNOWN_PEER
+from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
 from whynx.diagnostics.errors import EngineError
 from whynx.diagnostics.limits import limits
 
@@ -29,6 +34,17 @@ class Commands(click.Group):
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        word, names = args[0], self.list_commands(ctx)
+        if word not in names and not ctx.resilient_parsing:
+            if os.path.isfile(word):
+                ctx.fail(f"a command comes before the file, as in: whynx check {escaped(shlex.quote(word))}")
+            if meant := difflib.get_close_matches(word, names, 1):
+                ctx.fail(f"there is no command {word!r}: did you mean {meant[0]}?")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         tolerate_narrow_encodings()
         if os.environ.get("NO_COLOR"):
@@ -40,7 +56,7 @@ class Commands(click.Group):
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
         except WhynxError as error:
-            _stop(ctx, error.diagnostic)
+            _stop(ctx, with_sizes_to_try(ctx, error.diagnostic))
         except OSError as error:
             reason = (error.strerror or str(error)).lower()
             _stop_plainly(ctx, f"{error.filename}: {reason}" if error.filename else reason)
@@ -55,6 +71,8 @@ def _stop(ctx: click.Context, diagnostic: Diagnostic) -> NoReturn:
         print_json({"diagnostics": list(diagnostic.each())})
     else:
         print_diagnostics([diagnostic])
+    if diagnostic.code in (BAD_ARGUMENT, UNKNOWN_PEER):
+        ctx.exit(click.UsageError.exit_code)
     ctx.exit(OUR_BUG if diagnostic.code.exception is EngineError else FAULT)
 
 

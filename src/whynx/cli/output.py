@@ -69,6 +69,9 @@ def _remember_json(ctx: click.Context, _: click.Parameter, wanted: bool) -> bool
     return wanted
 
 
+hide_values_option = click.option(
+    "--hide-values", is_flag=True, help="Leave the inputs' values out of every message."
+)
 json_option = click.option(
     "--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON instead of text."
 )

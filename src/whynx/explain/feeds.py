@@ -62,9 +62,14 @@ class FeedChecker:
 
     def _no_mapping(self, feeds: object) -> Diagnostic:
         names = ", ".join(f"{short(name)!r}: ..." for name in self._required)
-        headline = (
-            f"the feeds are a {type(feeds).__name__}, but a run takes a dict from input names to values"
+        found = (
+            "None"
+            if feeds is None
+            else "an array"
+            if isinstance(feeds, np.ndarray)
+            else f"a {type(feeds).__name__}"
         )
+        headline = f"the feeds are {found}, but a run takes a dict from input names to values"
         return Diagnostic(FEED_TYPE, headline, tuple(self._takes()), (f"pass {{{names}}}",))
 
     def _name_problems(self, feeds: Mapping[str, Any]) -> Iterator[Diagnostic]:
@@ -136,6 +141,10 @@ def _unknown_output(name: object, values: Mapping[str, ir.Value], model: ir.Mode
         advice.append(f"that is a node; ask for its result, {node.outputs[0].name!r}")
     elif any(value.name == name for graph in inner for node in graph for value in node.outputs):
         notes.append(Note("note", "it lives inside a subgraph or function, where it has no single value"))
+    elif str(name).endswith(".npz"):
+        advice.append(f"to write the outputs to a file: whynx run MODEL -o {short(str(name))}")
+    elif all(part in values for part in str(name).split(",")):
+        advice.append("ask for each value by itself")
     elif meant := nearest(str(name), values):
         advice.append(f"the nearest name is {meant!r}")
     headline = f"the model has no output or other value {short(repr(name))}"

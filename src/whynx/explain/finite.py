@@ -25,7 +25,10 @@ from whynx.interpreter import Site
 from whynx.shapes import Array, is_float, type_name
 
 _NO_ANSWER_AT_ZERO = ("Div", "Reciprocal", "Log", "Mod", "Pow", "ReduceLogSum")
+_UNDER_A_ROOT = {"BatchNormalization": 4, "Pow": 0}  # the operand that has no answer below 0
 _ADVICE = {
+    "BatchNormalization": "a variance must be 0 or more: check the statistics that training left",
+    "Pow": "a base below 0 has no fractional power: clip it, or take its absolute value",
     "Log": "Log needs a value above 0: clip its operand, or add a small number to it",
     "Sqrt": "Sqrt needs a value of 0 or more: clip its operand",
     "Div": "the divisor is 0: add a small number to it, or keep empty and all-zero rows out of the inputs",
@@ -118,16 +121,20 @@ def _made_here(scene: Scene, term: Term, value: str, after: list[Note]) -> Diagn
     zeros = [spot for spot in spots if spot[0].flat[spot[1]] == 0] if op_type in _NO_ANSWER_AT_ZERO else []
     overflows = value != "NaN" and not zeros
     fed = [spot for spot in spots if scene.history.inputs_behind(spot[0])] or spots
-    culprit = (
-        zeros[-1] if zeros else max(fed, key=lambda spot: abs(float(spot[0].flat[spot[1]])), default=None)
-    )
+    rooted = [scene.site.operands[_UNDER_A_ROOT[op_type]]] if op_type in _UNDER_A_ROOT else []
+    negatives = [
+        spot for spot in spots if any(spot[0] is each for each in rooted) and spot[0].flat[spot[1]] < 0
+    ]
+    largest_fed = max(fed, key=lambda spot: abs(float(spot[0].flat[spot[1]])), default=None)
+    culprit = zeros[-1] if zeros else next(iter(negatives), largest_fed)
     if overflows and is_float(dtype):
         largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         outcome = f"overflows {type_name(dtype)}, which ends at {largest:.6g}"
         advice = ["keep this node in float32, or scale its operands down"] if dtype.itemsize < 4 else []
     else:
         outcome = f"makes {value}"
-        advice = [_ADVICE[op_type]] if op_type in _ADVICE and (zeros or op_type != "Div") else []
+        is_usual = bool(negatives) if rooted else bool(zeros) or op_type != "Div"
+        advice = [_ADVICE[op_type]] if op_type in _ADVICE and is_usual else []
     if culprit is None:
         inputs = scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands))
         headline = f"{scene.node_name} {outcome}, at {label(scene, term)}"

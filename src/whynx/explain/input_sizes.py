@@ -127,6 +127,24 @@ def _fixed_entries(scene: Scene, traces: Sequence[Traced]) -> dict[Element, int]
     return {element: entry for element, entry in entries.items() if entry and entry > 0}
 
 
+def perhaps_baked(scene: Scene, axes: list[Dimension], traces: Sequence[Traced]) -> list[str]:
+    """Beside a -1, a baked size lets its multiples through too, and they give wrong answers."""
+    if scene.node.op_type != "Reshape":
+        return []
+    for element, entry in _fixed_entries(scene, traces).items():
+        for axis in axes:
+            if (
+                element.position == (axis.axis,)
+                and 1 < entry != scene.history.feeds[axis.name].shape[axis.axis]
+            ):
+                _, setting = _freeing(scene, axis, entry, [element])
+                return [
+                    f"a guess: {element} = {entry} is {axis} as at export, and no other size is right",
+                    f"if so, free it: whynx fix MODEL {setting} -o FIXED",
+                ]
+    return []
+
+
 def exported_sizes(
     scene: Scene, search: Search, axes: list[Dimension], traces: Sequence[Traced]
 ) -> dict[Dimension, tuple[Element, int]]:

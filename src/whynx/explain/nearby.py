@@ -1,7 +1,8 @@
 """Input sizes near the fed ones at which a model's shapes work out.
 
 One symbolic analysis gives the model's conditions on its sizes. They sift candidates quickly, and an analysis
-with plain numbers has the last word on each size that is suggested.
+with plain numbers has the last word on each size that is suggested. An analysis may miss the very fault that
+the run met, as inside a loop, so a size counts only where it is shown to mend that one.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ import onnx_ir as ir
 
 from whynx.analysis import analyse, certain_scopes
 from whynx.diagnostics import Dimension
+from whynx.diagnostics.faults import Relation
+from whynx.interpreter import Scope, Site
 from whynx.shapes import (
     LARGEST_SIZE,
     Assumptions,
@@ -86,8 +89,19 @@ def group_of(model: ir.Model, sizes: Mapping[Dimension, int], axis: Dimension) -
 
 
 class Search:
-    def __init__(self, model: ir.Model, feeds: Mapping[str, Any], outputs: Sequence[ir.Value]) -> None:
+    """`broken` is the precondition that failed at `site`, in formulas over the inputs, where known."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[ir.Value],
+        site: Site,
+        broken: tuple[Dim | None, Relation, Dim | None],
+    ) -> None:
         self._model, self._feeds, self._outputs = model, feeds, outputs
+        self._node = site.step.node
+        self._entered = {frame.body.graph for frame in site.frame.outwards()}
         self.sizes = free_axes(model, feeds)
         self._tries = 2 + NODE_BUDGET // (len(model.graph) + 1)
         self._symbols: dict[Dimension, Dim] = {
@@ -95,16 +109,43 @@ class Search:
             for axis, size in self.sizes.items()
         }
         self._axis_of = {atom: axis for axis, dim in self._symbols.items() for atom in symbols_of(dim)}
-        scopes = certain_scopes(analyse(model, self._described(self._symbols), outputs))
+        scopes = self._reached(self._symbols)
         self._guards = [
             guard
             for scope in scopes
             for guard in scope.assumptions.guards
             if symbols_of(guard.value) <= self._axis_of.keys()
         ]
+        self._stated = self._guard_for(*broken)
+        self._is_blind = False
+        if all(_holds(guard, self._at(guard.value, self.sizes)) for guard in self._guards):
+            if self._stated is None:
+                self._is_blind = self._works(self.sizes)
+            else:
+                self._guards.append(self._stated)
+
+    def _guard_for(self, first: Dim | None, relation: Relation, second: Dim | None) -> Guard | None:
+        if first is None or second is None or (relation == "multiple of" and second == 0):
+            return None
+        gap = first % second if relation == "multiple of" else first - second
+        by_name = {str(axis): dim for axis, dim in self._symbols.items()}
+        value = substitute(gap, lambda atom: by_name.get(atom.name, atom.example))
+        if not isinstance(value, Expr):
+            return None
+        return Guard(
+            -value if relation == "at most" else value, relation not in ("at least", "at most"), False
+        )
+
+    def _reached(self, sizes: Mapping[Dimension, Dim]) -> list[Scope]:
+        """The parts of an analysis that every run goes through, and those on the way to the fault."""
+        root = analyse(self._model, self._described(sizes), self._outputs)
+        entered = (scope for scope in root.walk() if scope.body.graph in self._entered)
+        return list(dict.fromkeys(each for scope in entered for each in certain_scopes(scope)))
 
     def options(self, axes: Sequence[Dimension]) -> Iterator[Option]:
         """A way out for each of `axes` that has one. An image's height and width are first tried together."""
+        if self._is_blind:
+            return
         done: set[Dimension] = set()
         sides = tuple(sorted((axis for axis in axes if axis.axis and axis in self.sizes), key=str))
         is_image = len(sides) == 2 and sides[0].name == sides[1].name and self._feeds[sides[0].name].ndim >= 4
@@ -115,8 +156,9 @@ class Search:
             if axis in self.sizes and axis not in done:
                 group = group_of(self._model, self.sizes, axis)
                 if option := self._option(group) or (self._option((axis,)) if len(group) > 1 else None):
+                    if done.isdisjoint(option.along):  # else an earlier way out does with less
+                        yield option
                     done.update(option.group, option.along)
-                    yield option
 
     def works_with(self, changes: Mapping[Dimension, int]) -> bool:
         sizes = dict(self.sizes)
@@ -198,8 +240,16 @@ class Search:
 
     def _works(self, sizes: Mapping[Dimension, int]) -> bool:
         self._tries -= 1
-        scope = analyse(self._model, self._described(sizes), self._outputs)
-        return not any(each.faults for each in certain_scopes(scope))
+        scopes = self._reached(sizes)
+        if any(scope.faults for scope in scopes):
+            return False
+        results = (
+            scope.info(value) for scope in scopes for value in self._node.outputs if value in scope.infos
+        )
+        is_decided = any((info.inner or info).dims is not None for info in results)
+        return is_decided or (
+            self._stated is not None and _holds(self._stated, self._at(self._stated.value, sizes))
+        )
 
     def _described(self, sizes: Mapping[Dimension, Dim]) -> dict[ir.Value, Info]:
         """A small feed that keeps its shape keeps its values too, since they may decide shapes."""

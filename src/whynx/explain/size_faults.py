@@ -18,6 +18,7 @@ from whynx.explain.input_sizes import (
     exported_sizes,
     model_takes,
     one_size_only,
+    perhaps_baked,
     suggestion,
     too_long,
 )
@@ -67,7 +68,8 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
     options: list[Option] = []
     if not any(is_secret(scene, traced) for traced in traces):
         if axes and scene.outputs:
-            search = Search(scene.history.model, scene.history.feeds, scene.outputs)
+            broken = traces[0].formula, fault.relation, traces[1].formula
+            search = Search(scene.history.model, scene.history.feeds, scene.outputs, scene.site, broken)
             if exported := exported_sizes(scene, search, axes, traces):
                 return baked_together(scene, exported, [*notes, Note("why", needs)])
             options = list(islice(search.options(_likeliest_first(scene, axes, traces)), 2))
@@ -76,7 +78,9 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
             {"axes": each.group, "sizes": each.sizes, "along": list(each.along.items())} for each in options
         ]
     is_traced = all(traced.data is None and (traced.formula is not None or traced.free) for traced in traces)
-    if not options or not is_traced or len({axis.name for axis in axes}) > 1 or elements:
+    # Where either of two axes would mend it, neither is the culprit, unless the model fixes the size.
+    is_open = len(options) > 1 and (not options[0].only or all(traced.free for traced in traces))
+    if not options or is_open or not is_traced or len({axis.name for axis in axes}) > 1 or elements:
         code, headline = SIZE_MISMATCH, _disagreement(scene, fault, traces) or needs
         notes += [Note("why", needs)] if headline != needs and scene.node_name not in headline else []
     else:  # one input's shape alone is at fault
@@ -100,7 +104,7 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
         code,
         headline,
         notes,
-        help=[suggestion(option) for option in options],
+        help=[*map(suggestion, options), *(perhaps_baked(scene, axes, traces) if options else ())],
         facts=facts,
         source=next(iter(suspects), None),
         written=[birth.node for traced in traces for birth in traced.path[-1:]],

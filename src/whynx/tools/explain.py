@@ -43,6 +43,8 @@ def explain(text: str) -> list[Page] | list[Recognised]:
     """`text` is a code, a message of whynx that has codes, or another runtime's message."""
     text = text if len(text) <= 2 * PASTE_LIMIT else f"{text[:PASTE_LIMIT]}\n{text[-PASTE_LIMIT:]}"
     named = re.findall(r"\bW\d{4}\b", text.upper())
+    if shortened := re.fullmatch(r"(?:W0?|0)(\d{3})", text.strip().upper()):
+        named = [f"W0{shortened[1]}"]
     if found := pages(named):
         return found
     flat = " ".join(text.split())  # terminals and trackers wrap lines anywhere

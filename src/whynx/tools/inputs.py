@@ -11,6 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.api.notices import bad_argument
+from whynx.diagnostics import Diagnostic, Dimension, WhynxError
+from whynx.diagnostics.codes.files import BAD_FEED_FILE
 from whynx.formats import MapType, read_feeds, type_name
 
 _MAX_ELEMENTS = 1 << 28
@@ -21,6 +23,15 @@ class Feeds:
     values: dict[str, Any]
     seed: int | None = None  # set if the values are made up
     sizes: dict[str, int] = field(default_factory=dict)  # what each free dimension was given
+    names: dict[Dimension, str] = field(default_factory=dict)  # the free dimension of each axis
+
+    def sizes_that_fit(self, diagnostic: Diagnostic) -> dict[str, int]:
+        """Changes to `sizes` that mend the fault which made-up values met, if its diagnostic knows of any."""
+        for way in diagnostic.facts.get("would_work", ()):
+            changes = {**dict.fromkeys(way["axes"], way["sizes"][-1]), **dict(way["along"])}
+            if changes.keys() <= self.names.keys():
+                return {self.names[axis]: size for axis, size in changes.items()}
+        return {}
 
 
 def gather_feeds(
@@ -28,6 +39,8 @@ def gather_feeds(
     specs: Sequence[str | os.PathLike[str]] = (),
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
+    *,
+    hide_values: bool = False,
 ) -> Feeds:
     """Read `specs`, or with none make up every input.
 
@@ -39,7 +52,7 @@ def gather_feeds(
             raise bad_argument(
                 "--dim sizes made-up inputs, but these come from files", "leave out one or the other"
             )
-        return Feeds(read_feeds(specs, model))
+        return Feeds(_read(specs, model, hide_values))
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
     shapes = {value: _dimensions(value) for value in inputs}
     sizes = {dim: 1 for shape in shapes.values() for dim in shape if isinstance(dim, str)}
@@ -57,7 +70,24 @@ def gather_feeds(
         )
         for value, shape in shapes.items()
     }
-    return Feeds(values, seed if values else None, sizes)
+    names = {
+        Dimension(value.name or "", axis): dim
+        for value, shape in shapes.items()
+        for axis, dim in enumerate(shape)
+        if isinstance(dim, str)
+    }
+    return Feeds(values, seed if values else None, sizes, names)
+
+
+def _read(specs: Sequence[str | os.PathLike[str]], model: ir.Model, hide_values: bool) -> dict[str, Any]:
+    try:
+        return read_feeds(specs, model)
+    except WhynxError as error:
+        opening, colon, _ = error.diagnostic.headline.partition(": ")
+        if not (hide_values and colon and error.diagnostic.code == BAD_FEED_FILE):
+            raise
+    advice = "the reason may quote the file, so it shows only where values are not hidden"
+    raise Diagnostic(BAD_FEED_FILE, opening, help=(advice,)).error()
 
 
 def _dimensions(value: ir.Value) -> list[int | str]:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from whynx.cli.feeds import feeds_for
 from whynx.cli.output import (
     FAULT,
     OUR_BUG,
+    hide_values_option,
     json_option,
     print_diagnostics,
     print_heading,
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 @click.argument("model")
 @click.argument("inputs", nargs=-1)
 @click.option("--target", metavar="PEER", help="Also ask that runtime which nodes it cannot run.")
-@click.option("--hide-values", is_flag=True, help="Leave the inputs' values out of every message.")
+@hide_values_option
 @json_option
 @click.pass_context
 def command(
@@ -40,13 +42,12 @@ def command(
 
     With INPUTS, given as for `run`, it also runs the model, and traces a fault, NaN or infinity.
     """
-    from whynx.formats import load_model, read_feeds
+    from whynx.formats import load_model
     from whynx.tools.check import check
 
     loaded = load_model(model)
-    report = check(
-        loaded, read_feeds(inputs, loaded.model) if inputs else None, target=target, hide_values=hide_values
-    )
+    feeds = feeds_for(loaded.model, inputs, {}, 0, hide_values=hide_values) if inputs else None
+    report = check(loaded, feeds, target=target, hide_values=hide_values)
     if as_json:
         print_json(report)
     else:

@@ -32,13 +32,14 @@ def command(model: str, dims: dict[str, int], as_json: bool) -> None:
         return
     sizes = ", ".join(f"{name}={size}" for name, size in summary.sizes.items())
     flops = f"{'' if summary.all_flops else 'at least '}{summary.flops:,}{f', with {sizes}' if sizes else ''}"
+    unsized = f" with {sizes} (change with --dim NAME=N)" if sizes else " without a run"
     general = [
         ("format", f"{summary.format}, IR version {summary.ir_version}"),
         ("producer", summary.producer or "not given"),
         ("opsets", ", ".join(f"{domain} {version}" for domain, version in summary.opsets.items())),
         ("nodes", f"{sum(summary.operators.values()):,}"),
         ("parameters", f"{summary.parameters:,} ({in_bytes(summary.parameter_bytes)})"),
-        ("FLOPs", flops if summary.flops or summary.all_flops else "only a run can tell"),
+        ("FLOPs", flops if summary.flops or summary.all_flops else f"not known{unsized}"),
     ]
     defaults = sum(port.has_default for port in summary.inputs)
     inputs = [(port.name, port.type) for port in summary.inputs if not port.has_default]

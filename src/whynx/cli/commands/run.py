@@ -5,13 +5,22 @@ from __future__ import annotations
 import click
 
 from whynx.cli.feeds import feed_arguments, feeds_for
-from whynx.cli.output import print_rows
+from whynx.cli.output import hide_values_option, json_option, print_json, print_rows
+
+
+def _require_npz(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
+    """So that a slip neither overwrites a model nor leaves an archive under another format's name."""
+    if path is not None and not path.lower().endswith(".npz"):
+        raise click.BadParameter(f"outputs are written as an .npz file, so {path!r} must end in .npz")
+    return path
 
 
 @click.command("run")
 @click.argument("model")
 @feed_arguments
-@click.option("-o", "--save", metavar="OUT.npz", help="Write the outputs to this file.")
+@click.option(
+    "-o", "--save", metavar="OUT.npz", callback=_require_npz, help="Write the outputs to this file."
+)
 @click.option(
     "--output",
     "names",
@@ -22,6 +31,8 @@ from whynx.cli.output import print_rows
 @click.option(
     "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
 )
+@hide_values_option
+@json_option
 def command(
     model: str,
     inputs: tuple[str, ...],
@@ -30,6 +41,8 @@ def command(
     save: str | None,
     names: tuple[str, ...],
     threads: int,
+    hide_values: bool,
+    as_json: bool,
 ) -> None:
     """Run a model and sum up its outputs.
 
@@ -41,14 +54,18 @@ def command(
     from whynx.tools.run import run_session
 
     whynx.set_seed(seed)
-    session = whynx.InferenceSession(model, whynx.SessionOptions(intra_op_num_threads=threads))
-    outputs = run_session(session, feeds_for(session._loaded.model, inputs, dims, seed), names)
-    print_rows(
-        (
-            (item.name, f"{item.type}{'' if item.shape is None else item.shape}", item.summary)
-            for item in outputs
-        ),
-        indent=0,
+    session = whynx.InferenceSession(
+        model, whynx.SessionOptions(intra_op_num_threads=threads, hide_values=hide_values)
     )
+    feeds = feeds_for(session._loaded.model, inputs, dims, seed, hide_values=hide_values)
+    outputs = run_session(session, feeds, names)
     if save:
         write_arrays(save, {output.name: output.value for output in outputs})
+    rows = [(item.name, item.type, item.shape, "" if hide_values else item.summary) for item in outputs]
+    if as_json:
+        print_json({"outputs": [dict(zip(("name", "type", "shape", "summary"), row)) for row in rows]})
+    else:
+        print_rows(
+            ((name, f"{kind}{'' if shape is None else shape}", text) for name, kind, shape, text in rows),
+            indent=0,
+        )
