@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from benchmarks.models import Feeds
@@ -23,7 +24,7 @@ class Runtime:
 
     def import_modules(self) -> None:
         for module in self.modules:
-            import_module(module)
+            resolve_name(module)
 
 
 def _session(package: str, level: str, model: Path, threads: int) -> Run:
@@ -52,10 +53,10 @@ def _openvino(model: Path, threads: int) -> Run:
 
 RUNTIMES = {
     OURS: Runtime(
-        ("whynx.api.session", "whynx.engine", "llvmlite.binding"),
+        ("whynx:InferenceSession", "whynx.engine", "llvmlite.binding"),
         partial(_session, "whynx", "ORT_ENABLE_ALL"),
     ),
-    INTERPRETER: Runtime(("whynx.api.session",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
+    INTERPRETER: Runtime(("whynx:InferenceSession",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
     REFERENCE: Runtime(("onnxruntime",), partial(_session, "onnxruntime", "ORT_ENABLE_ALL")),
     "openvino": Runtime(("openvino",), _openvino),
 }

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from whynx._startup import collector_paused, sympy_deferred
 from whynx.diagnostics import Diagnostic, Dimension, Element, Location
 from whynx.diagnostics.errors import (
     EngineError,
@@ -108,7 +109,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("whynx.tools.batch").run_batch
     if name in __all__:
         for module in _MODULES:
-            if found := getattr(importlib.import_module(f"whynx.api.{module}"), name, None):
+            with collector_paused(), sympy_deferred():
+                found = getattr(importlib.import_module(f"whynx.api.{module}"), name, None)
+            if found:
                 globals()[name] = found
                 return found
     raise AttributeError(f"module 'whynx' has no attribute {name!r}")

@@ -9,7 +9,7 @@ from tests.support.random_graphs import TOLERANCE, random_graph
 from whynx.engine.formulas import has_formula
 from whynx.engine.planner import typed_graph
 from whynx.formats import load_model
-from whynx.interpreter import Interpreter
+from whynx.interpreter import Body, Interpreter
 from whynx.rewrites import optimise
 
 
@@ -17,7 +17,9 @@ from whynx.rewrites import optimise
 def test_rewritten_graph_means_the_same_to_the_interpreter(seed):
     proto, (feeds, *_) = random_graph(seed, steps=8)
     model = load_model(proto).model
-    graph = typed_graph(model, list(model.graph.outputs), examples={k: v.shape for k, v in feeds.items()})
+    graph = typed_graph(
+        Body(model), list(model.graph.outputs), examples={k: v.shape for k, v in feeds.items()}
+    )
     optimise(graph, {}, has_formula)
     assert_same(Interpreter(graph.scope.body.model).run(feeds), interpret(proto, feeds), **TOLERANCE)
 

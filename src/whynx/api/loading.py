@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import onnx_ir as ir
 
 from whynx.api.notices import bad_argument, warn
@@ -14,19 +10,6 @@ from whynx.diagnostics.codes.files import MISLEADING_NAME
 from whynx.formats import LoadedModel, ModelSource, Weight, load_model, save_model
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Loading makes many objects that stay alive, which the garbage collector would keep walking."""
-    if not gc.isenabled():  # by the caller, or by another thread's load
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def load_with_options(source: ModelSource, options: SessionOptions) -> LoadedModel:

@@ -18,13 +18,14 @@ from whynx.diagnostics.faults import Stopped
 from whynx.engine import Engine, Timing
 from whynx.explain import FeedChecker, replay, require_outputs, require_sound, run_explained
 from whynx.formats import LoadedModel
-from whynx.interpreter import Interpreter, Run
+from whynx.interpreter import Interpreter, Run, Scope
 from whynx.ops.registry import definitions
 
 
 class Runner:
     def __init__(self, loaded: LoadedModel, options: SessionOptions) -> None:
-        for difference in require_sound(loaded):
+        differences, survey = require_sound(loaded)
+        for difference in differences:
             warn(difference)
         self.model = loaded.model
         self.interpreter = Interpreter(self.model)
@@ -36,7 +37,7 @@ class Runner:
         is_native = (
             options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL and not self._finite
         )
-        self.engine = _start_engine(self.model, options) if is_native else None
+        self.engine = _start_engine(self.model, options, survey) if is_native else None
 
     def run(
         self,
@@ -84,9 +85,9 @@ class Runner:
         return replay(self.interpreter, self._accept(feeds), outputs, run, stopped_by, hide_values=hide)
 
 
-def _start_engine(model: ir.Model, options: SessionOptions) -> Engine | None:
+def _start_engine(model: ir.Model, options: SessionOptions, survey: Scope | None) -> Engine | None:
     try:
-        return Engine(model, options.intra_op_num_threads)
+        return Engine(model, options.intra_op_num_threads, survey)
     except WhynxError:
         raise
     except Exception as error:

@@ -11,9 +11,10 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
+from whynx._startup import collector_paused
 from whynx.api.binding import IOBinding
 from whynx.api.environment import CPU_PROVIDER, Providers, check_providers, seed_for_session
-from whynx.api.loading import collector_paused, load_with_options
+from whynx.api.loading import load_with_options
 from whynx.api.metadata import ModelMetadata, NodeArg, describe_outputs
 from whynx.api.notices import bad_argument
 from whynx.api.options import RunOptions, SessionOptions

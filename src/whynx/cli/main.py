@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import click
 
+from whynx._startup import collector_paused, sympy_deferred
 from whynx.cli import commands
 from whynx.cli.feeds import with_sizes_to_try
 from whynx.cli.output import FAULT, OUR_BUG, paint, print_diagnostics, print_json, tolerate_narrow_encodings
@@ -31,7 +32,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        with collector_paused(), sympy_deferred():
+            command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
     def resolve_command(

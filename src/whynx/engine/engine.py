@@ -10,12 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx import codegen as cg
+from whynx._startup import collector_paused
 from whynx.engine.plan import Plan
 from whynx.engine.planner import Examples, make_plan, typed_graph
 from whynx.engine.runtime import Missed, Program, Workspace
 from whynx.engine.timings import Timing, read_stopwatches
 from whynx.engine.weights import Weights
-from whynx.interpreter import Run
+from whynx.interpreter import Body, Run, Scope
 from whynx.shapes import Info
 
 MOST_PLANS = 8  # for one choice of outputs; feeds that fit none of them go to the interpreter
@@ -51,7 +52,9 @@ class _Choice:
 class Engine:
     """Runs a model as machine code. It plans the model's own outputs at once, and others when asked."""
 
-    def __init__(self, model: ir.Model, threads: int = 0) -> None:
+    def __init__(self, model: ir.Model, threads: int = 0, survey: Scope | None = None) -> None:
+        """`survey` is a hopeful analysis of the model's own outputs, which the first plan then takes over."""
+        self._body = Body(model) if survey is None else survey.body
         self._model = model
         self._threads = threads or cg.default_thread_count()
         self._target = cg.target()
@@ -59,7 +62,7 @@ class Engine:
         self._lock = threading.Lock()
         self._choices: dict[Any, _Choice] = {}
         self._defaults = frozenset(v.name or "" for v in model.graph.inputs if v.const_value is not None)
-        self._usual = self._choice(None, frozenset())
+        self._usual = self._choice(None, frozenset(), survey)
 
     @property
     def plans(self) -> list[Plan]:
@@ -109,7 +112,9 @@ class Engine:
         except (Missed, MemoryError):  # the interpreter names the node that does not fit
             return None
 
-    def _choice(self, outputs: tuple[str, ...] | None, overridden: frozenset[str]) -> _Choice:
+    def _choice(
+        self, outputs: tuple[str, ...] | None, overridden: frozenset[str], survey: Scope | None = None
+    ) -> _Choice:
         choice = self._choices.get((outputs, overridden))
         if choice is not None:
             return choice
@@ -131,7 +136,7 @@ class Engine:
                     list(graph.outputs) if outputs is None else [named[n] for n in outputs],
                     overridden,
                 )
-                self._add_plan(choice, None)
+                self._add_plan(choice, None, survey)
             if len(self._choices) >= MOST_CHOICES:
                 del self._choices[next(iter(self._choices))]
             self._choices[outputs, overridden] = choice
@@ -154,9 +159,12 @@ class Engine:
             choice.refused.add(tuple(shapes))
         return None
 
-    def _add_plan(self, choice: _Choice, examples: Examples | None) -> Program | None:
+    @collector_paused()
+    def _add_plan(
+        self, choice: _Choice, examples: Examples | None, survey: Scope | None = None
+    ) -> Program | None:
         graph = (
-            typed_graph(self._model, choice.outputs, choice.overridden, examples)
+            typed_graph(self._body, choice.outputs, choice.overridden, examples, survey)
             if choice.takes_tensors
             else None
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -28,17 +29,20 @@ from whynx.ops.differences import difference_of
 from whynx.shapes import Info
 
 
-def require_sound(loaded: LoadedModel) -> list[Diagnostic]:
-    """Refuse a model that no run could finish, with all its faults at once.
+class Soundness(NamedTuple):
+    differences: list[Diagnostic]  # warnings of where the answer may differ from onnxruntime's
+    survey: Scope | None  # the hopeful analysis, if it showed no fault
 
-    Returns the warnings that a session should give: where its answer may differ from onnxruntime's.
-    """
+
+def require_sound(loaded: LoadedModel) -> Soundness:
+    """Refuse a model that no run could finish, with all its faults at once."""
     if refusal := unbounded(loaded.model):
         raise refusal.error()
-    root = _survey(loaded.model)
+    hopeful = _hopeful(loaded.model)
+    root = _survey(loaded.model, hopeful=hopeful)
     if errors := [found for found in _faults(loaded, root, warnings=False) if found.severity == "error"]:
         raise Diagnostic.together(errors).error()
-    return list(_differences(root))
+    return Soundness(list(_differences(root)), root if root is hopeful else None)
 
 
 def check_model(loaded: LoadedModel) -> list[Diagnostic]:
@@ -64,13 +68,19 @@ def check_model(loaded: LoadedModel) -> list[Diagnostic]:
     return sorted(found, key=lambda each: each.severity != "error")
 
 
-def _survey(model: ir.Model, outputs: Iterable[ir.Value] | None = None) -> Scope:
+def _hopeful(model: ir.Model, outputs: Iterable[ir.Value] | None = None) -> Scope:
+    return analyse(model, _inputs(model, hopeful=True), outputs)
+
+
+def _survey(
+    model: ir.Model, outputs: Iterable[ir.Value] | None = None, hopeful: Scope | None = None
+) -> Scope:
     """An analysis whose faults hold for any feeds.
 
     Hopeful assumptions keep expressions small, and hide no fault. Only a model that shows one under them
     is analysed again without.
     """
-    root = analyse(model, _inputs(model, hopeful=True), outputs)
+    root = hopeful or _hopeful(model, outputs)
     if any(not _is_inborn(fault) for scope in root.walk() for fault in scope.faults):
         root = analyse(model, _inputs(model, hopeful=False), outputs)
     enter_skipped_bodies(root)

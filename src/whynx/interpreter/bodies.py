@@ -84,8 +84,11 @@ class Body:
                 action = fault
             except Exception as error:
                 action = Unforeseen(error)
-            self._steps[node] = Step(node, tuple(node.inputs), tuple(node.outputs), action)
+            self.assign(node, action)
         return self._steps[node]
+
+    def assign(self, node: ir.Node, action: Operator | Body | Fault) -> None:
+        self._steps[node] = Step(node, tuple(node.inputs), tuple(node.outputs), action)
 
     def forget(self, node: ir.Node) -> None:
         """For a rewrite that has changed `node`."""
@@ -131,7 +134,7 @@ class Body:
         return tuple(self.graph.outputs)
 
     def _action(self, node: ir.Node) -> Operator | Body:
-        function = self.model.functions.get(node.op_identifier())
+        function = self.model.functions.get(node.op_identifier()) if self.model.functions else None
         if function is None:
             return instantiate(node, self.opset_of(node), self.attributes_of(node))
         defaults = {name: item for name, item in function.attributes.items() if item.value is not None}

@@ -103,6 +103,21 @@ class Scope:
             self.infos.update({value: info.simplified() for value, info in self.infos.items() if info})
             return [self.info(value).simplified() for value in outputs]
 
+    def moved_to(
+        self, body: Body, origins: Mapping[ir.Node, ir.Node], copies: Mapping[ir.Value, ir.Value]
+    ) -> Scope:
+        """This analysis of a graph without subgraphs, for a copy of the graph. The two share symbols."""
+        moved = Scope(body)
+        moved.assumptions = self.assumptions
+        moved.arguments = {copies[value]: info for value, info in self.arguments.items()}
+        moved.infos = {copy: self.infos[value] for value, copy in copies.items() if value in self.infos}
+        moved._read = {copies[value]: info for value, info in self._read.items()}
+        for copy, node in origins.items():
+            body.assign(copy, self.body.step(node).action)
+            if node in self.bindings:
+                moved.bindings[copy] = self.bindings[node]
+        return moved
+
     def infer(self, node: ir.Node) -> None:
         """Describe one node's results. Call it inside `with scope.assumptions`."""
         step = self.body.step(node)

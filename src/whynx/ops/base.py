@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -53,9 +54,9 @@ class Operator:
         self.signature = signature
         self.version = signature.version
         self.output_count = outputs
-        for name in signature.attribute_names(type(self)):
-            field = f"{name}_" if hasattr(Operator, name) else name
-            value = attributes.get(name, signature.defaults.get(name))
+        definition: type = type(self)
+        for name, field, default in _fields(definition, signature):
+            value = attributes.get(name, default)
             if value is None and name in signature.required:
                 raise BadAttribute(name, None, "a value")
             setattr(self, field, getattr(self, field, None) if value is None else value)
@@ -97,6 +98,15 @@ class Operator:
             if index < len(results):
                 results[index] = Info(types[index], dims)
         return results
+
+
+@cache
+def _fields(definition: type, signature: Signature) -> list[tuple[str, str, Any]]:
+    """Each attribute's name, its field's, and its default."""
+    return [
+        (name, f"{name}_" if hasattr(Operator, name) else name, signature.defaults.get(name))
+        for name in sorted(signature.attribute_names(definition))
+    ]
 
 
 class Partial(Undecidable):

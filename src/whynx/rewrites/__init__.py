@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from whynx.rewrites.chains import IsElementwise, gather_chains
 from whynx.rewrites.duplicates import merge_duplicates
+from whynx.rewrites.flat import analysed_copy, is_flat
 from whynx.rewrites.fold import Folded, fold
 from whynx.rewrites.inline import working_copy
 from whynx.rewrites.rules import Stage, apply_rules
 from whynx.rewrites.typed import TypedGraph
 
-__all__ = ["Folded", "TypedGraph", "optimise", "working_copy"]
+__all__ = ["Folded", "TypedGraph", "analysed_copy", "is_flat", "optimise", "working_copy"]
 
 
 def optimise(graph: TypedGraph, folded: Folded, is_elementwise: IsElementwise) -> None:

@@ -33,12 +33,31 @@ def _copy_graph(
     arguments = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in inputs]
     copies.update(zip(inputs, arguments))
     nodes: list[ir.Node] = []
-    results = _copy_nodes(body, outputs, copies, calls, nodes)
-    ends = [
+    ends = output_nodes(outputs, _copy_nodes(body, outputs, copies, calls, nodes))
+    return ir.Graph(arguments, [end.outputs[0] for end in ends], nodes=nodes + ends, name=body.graph.name)
+
+
+def output_nodes(outputs: Sequence[ir.Value], results: Sequence[ir.Value | None]) -> list[ir.Node]:
+    return [
         ir.Node(PRIVATE, "Output", [result], outputs=[ir.Value(name=value.name, type=value.type)], version=1)
         for value, result in zip(outputs, results)
     ]
-    return ir.Graph(arguments, [end.outputs[0] for end in ends], nodes=nodes + ends, name=body.graph.name)
+
+
+def copy_node(
+    body: Body,
+    node: ir.Node,
+    inputs: Sequence[ir.Value | None],
+    attributes: Sequence[ir.Attr],
+    outputs: Sequence[ir.Value],
+    calls: Source = (),
+) -> ir.Node:
+    version = body.opset_of(node)
+    copy = ir.Node(
+        node.domain, node.op_type, inputs, attributes, outputs=outputs, version=version, name=node.name
+    )
+    set_sources(copy, [(*calls, node)])
+    return copy
 
 
 def _copy_nodes(
@@ -70,17 +89,8 @@ def _copy_nodes(
                     attributes[position] = ir.AttrGraph(attribute.name, copied)
             fresh = [ir.Value(name=value.name, type=value.type) for value in node.outputs]
             results = [inputs[2 + i] if i in unchanged else value for i, value in enumerate(fresh)]
-            copy = ir.Node(
-                node.domain,
-                node.op_type,
-                _without(inputs, unchanged, 2),
-                attributes,
-                outputs=_without(fresh, unchanged),
-                version=body.opset_of(node),
-                name=node.name,
-            )
-            set_sources(copy, [(*calls, node)])
-            nodes.append(copy)
+            inputs, fresh = _without(inputs, unchanged, 2), _without(fresh, unchanged)
+            nodes.append(copy_node(body, node, inputs, attributes, fresh, calls))
         copies.update(zip(node.outputs, results))
     return [_copy_of(value, copies) for value in outputs]
 

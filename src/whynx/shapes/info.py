@@ -104,6 +104,9 @@ class Info:
     def simplified(self) -> Info:
         if self.is_symbolic:
             assert self.content is not None
+            items = self.content.ravel().tolist()
+            if list(map(simplify, items)) == items and Expr in map(type, items):
+                return self
             return Info.of_dims(self.dtype, map_dims(simplify, self.content))
         if self.dims is None:
             return self
@@ -144,7 +147,7 @@ def dims_array(dims: Any, shape: tuple[int, ...]) -> Array:
 
 def map_dims(function: Any, *contents: Array) -> Array:
     """Apply a function of dimensions to each element, under broadcasting."""
-    spread = np.broadcast_arrays(*contents)
+    spread = np.broadcast_arrays(*contents) if contents[1:] else contents
     columns = [[d if isinstance(d, Expr) else int(d) for d in content.flat] for content in spread]
     return dims_array(map(function, *columns), spread[0].shape)
 

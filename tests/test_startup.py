@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import whynx
+from whynx.interpreter import Scope
+
+MODEL = """
+<ir_version: 8, opset_import: ["": 17]>
+g (float[n, 4] x) => (float[m] y, int64[1] size) {
+    zero = Constant<value = int64[1] {0}>()
+    four = Constant<value_ints = [4]>()
+    shape = Shape(x)
+    rows = Gather(shape, zero)
+    size = Mul(rows, four)
+    same = Identity(x)
+    flat = Reshape(same, size)
+    y = Relu(flat)
+}
+"""
+
+
+def test_a_session_leaves_sympy_unimported_and_onnx_ir_whole():
+    script = f"""
+import sys, numpy, onnx, whynx
+finders = list(sys.meta_path)
+session = whynx.InferenceSession(onnx.parser.parse_model({MODEL!r}).SerializeToString())
+session.run(None, {{"x": numpy.ones((2, 4), "f")}})
+assert "sympy" not in sys.modules and sys.meta_path == finders
+import onnx_ir
+assert (onnx_ir.SymbolicDim("max(n, 2)") + 1).evaluate({{"n": 5}}) == 6
+import sympy
+assert onnx_ir.SymbolicDim(sympy.Symbol("n")).value == "n"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("rows", [3, 0])
+def test_a_load_analyses_a_flat_model_once(monkeypatch, rows):
+    analyses, analyse = [], Scope.analyse
+    monkeypatch.setattr(Scope, "analyse", lambda *given: analyses.append(given) or analyse(*given))
+    session = whynx.InferenceSession(onnx.parser.parse_model(MODEL).SerializeToString())
+    assert len(analyses) == 1
+    x = np.arange(-2, rows * 4 - 2, dtype=np.float32).reshape(rows, 4)
+    y, size = session.run(None, {"x": x})
+    assert y.tolist() == np.maximum(x, 0).ravel().tolist() and size.tolist() == [rows * 4]
