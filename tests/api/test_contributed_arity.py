@@ -3,6 +3,8 @@ import pytest
 
 import whynx
 from tests.support.graphs import one_node
+from whynx.ops.contributed import OPERANDS
+from whynx.ops.registry import MICROSOFT, definitions
 
 X = np.ones((2, 3), np.float32)
 
@@ -19,3 +21,7 @@ def test_an_operator_with_no_schema_is_held_to_its_operands(operands, words):
     model, _ = one_node("FusedMatMul", *operands, domain="com.microsoft", opset=1)
     with pytest.raises(whynx.WhynxError, match=words):
         whynx.InferenceSession(model.SerializeToString())
+
+
+def test_every_contributed_operator_lists_its_operands():
+    assert {name for domain, name in definitions() if domain == MICROSOFT} == set(OPERANDS[MICROSOFT])

@@ -79,3 +79,35 @@ def test_a_mask_is_hoped_to_span_the_keys():
     whole, short = ({"x": normal(1, 2, 5, 8), "mask": normal(5, width)} for width in (5, 3))
     assert "attention" in check_plan(model, whole)
     check_plan(model, whole, short, numpy_steps=None)
+
+
+@pytest.mark.parametrize(("size", "beta"), [(5, 0.75), (4, 0.6)])
+def test_response_norm(size, beta):
+    check_plan(*one_node("LRN", normal(2, 7, 3, 3), size=size, alpha=0.5, beta=beta))
+
+
+@pytest.mark.parametrize("axis", [{}, {"axis": -2}])
+def test_compress(axis):
+    model, feeds = one_node("Compress", normal(2, 4, 3), [True, False, True], **axis)
+    check_plan(model, feeds, feeds | {"x1": np.zeros(3, bool)})
+    check_plan(*one_node("Compress", normal(2, 4, 3), [True, False, True], constant=[1], **axis))
+
+
+LINEAR = {"coefficients": normal(12).tolist(), "intercepts": [0.5, 0.0, -1.0]}
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [
+        ("LinearRegressor", LINEAR | {"targets": 3}),
+        (
+            "LinearClassifier",
+            LINEAR | {"classlabels_ints": [4, 2, 9], "post_transform": "SOFTMAX", "outputs": 2},
+        ),
+        ("Scaler", {"offset": [1.0, 2.0, 3.0, 4.0], "scale": [0.5]}),
+        *(("Normalizer", {"norm": norm}) for norm in ("MAX", "L1", "L2")),
+    ],
+)
+def test_linear_models(op_type, attributes):
+    x = np.vstack([normal(5, 4), np.zeros(4, np.float32)])
+    check_plan(*one_node(op_type, x, domain="ai.onnx.ml", opset=3, **attributes))

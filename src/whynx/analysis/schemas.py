@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +14,7 @@ from onnx.defs import OpSchema
 from whynx.analysis.reach import analysed_nodes
 from whynx.interpreter import Body, Scope
 from whynx.ops.base import Operator
+from whynx.ops.contributed import OPERANDS
 from whynx.ops.signatures import Signature, signature_of
 from whynx.shapes import DType, Info
 
@@ -119,10 +119,8 @@ def breaches(scope: Scope) -> Iterator[tuple[ir.Node, Breach]]:
             ):
                 if len(found) > len(most):
                     yield node, BadArity("input" if side == "input" else "output", len(found), 0, len(most))
-        elif isinstance(step.action, Operator) and step.action.signature.schema is None:
-            present = tuple(value is not None for value in step.inputs)
-            contributed: type = type(step.action)
-            for breach in _parameter_breaches(contributed, present):
+        elif marks := OPERANDS.get(node.domain, {}).get(node.op_type):
+            for breach in _contributed_breaches(marks, step.inputs):
                 yield node, breach
         elif (signature := signature_at(scope, node)) is not None:
             types = tuple(_type_of(scope.operand(value)) for value in step.inputs)
@@ -175,25 +173,13 @@ def _operand_breaches(signature: Signature, types: Sequence[str | None], outputs
     return found
 
 
-@cache
-def _parameter_breaches(definition: type[Operator], present: tuple[bool, ...]) -> list[Breach]:
-    """Outside the standard, the parameters of `shape` and `run` stand for a schema."""
-    methods = [
-        list(inspect.signature(each).parameters.values())[1:] for each in (definition.shape, definition.run)
+def _contributed_breaches(marks: str, inputs: Sequence[ir.Value | None]) -> list[Breach]:
+    least, most = len(marks.rstrip("?")), _ANY_NUMBER if marks.endswith("*") else len(marks)
+    if not least <= len(inputs) <= most:
+        return [BadArity("input", len(inputs), least, most)]
+    return [
+        AbsentOperand(i, "") for i, (mark, x) in enumerate(zip(marks, inputs)) if mark == "!" and x is None
     ]
-    named = [[item for item in each if item.kind == item.POSITIONAL_OR_KEYWORD] for each in methods]
-    least = max(sum(item.default is item.empty for item in each) for each in named)
-    most = min(
-        _ANY_NUMBER if any(item.kind == item.VAR_POSITIONAL for item in each) else len(own)
-        for each, own in zip(methods, named)
-    )
-    if not least <= len(present) <= most:
-        return [BadArity("input", len(present), least, most)]
-    for each in named:
-        for index, (item, is_present) in enumerate(zip(each, present)):
-            if not is_present and item.default is item.empty and item.annotation in ("Array", "Shaped"):
-                return [AbsentOperand(index, item.name)]
-    return []
 
 
 def is_allowed(spelled: str, allowed: frozenset[str]) -> bool:

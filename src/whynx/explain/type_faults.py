@@ -89,9 +89,8 @@ def explain_breach(scope: Scope, node: ir.Node, breach: Breach) -> Diagnostic:
             headline = f"{name} has {counted(breach.found, breach.side)}, but {operator} has {span}"
             return scene.diagnostic(BAD_ARITY, headline, help=_other_opset(signature, breach))
         case AbsentOperand():
-            return scene.diagnostic(
-                BAD_ARITY, f"{name} leaves out input {breach.index}, {breach.formal}, which {operator} needs"
-            )
+            which = f"{breach.index}, {breach.formal}" if breach.formal else breach.index
+            return scene.diagnostic(BAD_ARITY, f"{name} leaves out input {which}, which {operator} needs")
         case AttributeKind():
             headline = (
                 f"{name} gives {breach.name} as {breach.found}, but that attribute must be {breach.expected}"

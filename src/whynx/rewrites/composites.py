@@ -10,11 +10,13 @@ from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph, is_plain
 from whynx.shapes import FLOAT32, INT64
 
+_WIDEST_RESPONSE = 16  # channels, each an operand of one loop
 _COMPUTED_IN_FLOAT32 = (
     "Einsum",
     "GRU",
     "GridSample",
     "GroupNormalization",
+    "LRN",
     "LSTM",
     "LpNormalization",
     "RNN",
@@ -104,6 +106,28 @@ def split_group_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     deviation = graph.add("Sqrt", graph.add("Add", variance, graph.new_weight(norm.epsilon, FLOAT32)))
     result = graph.add("Add", graph.add("Mul", centred, graph.add("Div", scale, deviation)), bias)
     return graph.add("Reshape", result, with_channels(channels), allowzero=1)
+
+
+@rule(Stage.CANONICAL, "LRN")
+def split_response_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    norm, x = graph.operator(node), operand(node)
+    channels = graph.shape(x)[1]
+    if graph.info(x).dtype != FLOAT32 or not isinstance(channels, int) or norm.size > _WIDEST_RESPONSE:
+        return None
+    widths, axis = _ints(graph, (norm.size - 1) // 2, norm.size // 2), _ints(graph, 1)
+    squares = graph.add("Pad", graph.add("Mul", x, x), widths, None, axis)
+    shifted = (
+        graph.add("Slice", squares, _ints(graph, first), _ints(graph, first + channels), axis)
+        for first in range(norm.size)
+    )
+    bias, factor, power = (
+        graph.new_weight(each, FLOAT32) for each in (norm.bias, norm.alpha / norm.size, norm.beta)
+    )
+    base = graph.add("Add", bias, graph.add("Mul", factor, graph.add("Sum", *shifted)))
+    if norm.beta != 0.75:
+        return graph.add("Div", x, graph.add("Pow", base, power))
+    root = graph.add("Sqrt", base)  # the usual power needs no call of pow for each element
+    return graph.add("Div", x, graph.add("Mul", root, graph.add("Sqrt", root)))
 
 
 def _ints(graph: TypedGraph, *numbers: int) -> ir.Value:

@@ -15,6 +15,7 @@ from whynx.interpreter import Body
 from whynx.interpreter.bodies import needed_nodes
 from whynx.interpreter.provenance import Source, set_sources
 from whynx.ops.registry import PRIVATE
+from whynx.rewrites.sequences import dissolve_sequences
 from whynx.rewrites.typed import is_a
 
 Item = TypeVar("Item")
@@ -24,7 +25,9 @@ Copies = dict[ir.Value, ir.Value | None]
 def working_copy(model: ir.Model, outputs: Sequence[ir.Value], overridden: Collection[str] = ()) -> ir.Model:
     """A model that computes `outputs`. Its inputs are those without a default, and the `overridden`."""
     inputs = [v for v in model.graph.inputs if v.const_value is None or v.name in overridden]
-    return ir.Model(_copy_graph(Body(model), inputs, outputs, {}, ()), ir_version=model.ir_version)
+    graph = _copy_graph(Body(model), inputs, outputs, {}, ())
+    dissolve_sequences(graph)
+    return ir.Model(graph, ir_version=model.ir_version)
 
 
 def _copy_graph(

@@ -8,17 +8,17 @@ import onnx_ir as ir
 from whynx.ops.ml.forest import Mode
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, INT64
+from whynx.shapes import FLOAT32, INT64, Array
 
 _ORDERINGS = {Mode.LEQ, Mode.LT, Mode.GTE, Mode.GT}
-_TRANSFORMS = {"NONE": None, "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}
+TRANSFORMS = {"NONE": None, "LOGISTIC": "Sigmoid", "SOFTMAX": "Softmax"}
 
 
 def _scores(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     """The sums plus the base values, for a float32 forest that adds its votes and only compares by order."""
     trees, x = graph.operator(node), node.inputs[0]
     forest = trees.forest
-    if x is None or graph.info(x).ndim != 2 or trees.post_transform not in _TRANSFORMS:
+    if x is None or graph.info(x).ndim != 2 or trees.post_transform not in TRANSFORMS:
         return None
     if {graph.info(x).dtype, forest.weights.dtype, forest.thresholds.dtype, trees.base.dtype} != {FLOAT32}:
         return None
@@ -30,15 +30,20 @@ def _scores(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     return graph.add("Add", sums, graph.new_weight(trees.base)) if trees.base.any() else sums
 
 
-def _transformed(graph: TypedGraph, scores: ir.Value, transform: str) -> ir.Value:
-    op_type = _TRANSFORMS[transform]
+def labelled(graph: TypedGraph, winners: ir.Value, labels: Array) -> ir.Value:
+    is_numbered = labels.dtype == INT64 and np.array_equal(labels, range(len(labels)))
+    return winners if is_numbered else graph.add("Gather", graph.new_weight(labels), winners)
+
+
+def transformed(graph: TypedGraph, scores: ir.Value, transform: str) -> ir.Value:
+    op_type = TRANSFORMS[transform]
     return scores if op_type is None else graph.add(op_type, scores)
 
 
 @rule(Stage.CANONICAL, "ai.onnx.ml.TreeEnsembleRegressor", "ai.onnx.ml.TreeEnsemble")
 def split_regressor(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     scores = _scores(graph, node)
-    return scores and _transformed(graph, scores, graph.operator(node).post_transform)
+    return scores and transformed(graph, scores, graph.operator(node).post_transform)
 
 
 @rule(Stage.CANONICAL, "ai.onnx.ml.TreeEnsembleClassifier")
@@ -62,6 +67,4 @@ def split_classifier(graph: TypedGraph, node: ir.Node) -> list[ir.Value] | None:
             graph.add("Add", signed, graph.new_weight([1, 0], FLOAT32)) if trees.is_probability else signed
         )
         transform = "NONE" if transform == "SOFTMAX" else transform
-    is_numbered = trees.labels.dtype == INT64 and np.array_equal(trees.labels, range(len(trees.labels)))
-    labels = winners if is_numbered else graph.add("Gather", graph.new_weight(trees.labels), winners)
-    return [labels, _transformed(graph, scores, transform)]
+    return [labelled(graph, winners, trees.labels), transformed(graph, scores, transform)]

@@ -81,6 +81,17 @@ def reverse_sequence(site: Site) -> Tensor:
     return result
 
 
+@lowers("Compress", sizes_results=True)
+def compress(site: Site) -> Tensor:
+    data, axis = site.dense(0), site.operator.axis
+    dims, axis = ((data.size,), 0) if axis is None else (data.dims, axis % data.ndim)
+    places, count = _nonzero_places(site, 1)
+    result = site.builder.allocate(data.dtype, (*dims[:axis], count, *dims[axis + 1 :]))
+    sizes = product(dims[:axis]), dims[axis], product(dims[axis + 1 :]) * data.dtype.itemsize, count
+    site.call(movement.gather.specialise(index=cg.i64), data, places, result, *sizes)
+    return result
+
+
 @lowers("Trilu")
 def triangle(site: Site) -> Tensor:
     diagonal = site.integer(1) if site.has(1) else 0
@@ -90,13 +101,17 @@ def triangle(site: Site) -> Tensor:
     return result
 
 
-@lowers("NonZero", sizes_results=True)
-def nonzero(site: Site) -> Tensor:
-    builder, scalar, x = site.builder, site.scalar(0), site.dense(0)
+def _nonzero_places(site: Site, index: int) -> tuple[Tensor, Dim]:
+    builder, scalar, x = site.builder, site.scalar(index), site.dense(index)
     places, counter = builder.allocate(INT64, (x.size,)), builder.allocate(INT64, ())
     site.call(indexing.find_nonzero.specialise(scalar=scalar), x, x.size, places, counter)
-    count = builder.load(counter)
-    result = builder.allocate(INT64, (x.ndim, count))
+    return places, builder.load(counter)
+
+
+@lowers("NonZero", sizes_results=True)
+def nonzero(site: Site) -> Tensor:
+    (places, count), x = _nonzero_places(site, 0), site.tensor(0)
+    result = site.builder.allocate(INT64, (x.ndim, count))
     site.call(indexing.to_coordinates.specialise(rank=x.ndim), places, count, x.dims, result)
     return result
 

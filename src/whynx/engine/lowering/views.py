@@ -51,6 +51,14 @@ def split(site: Site) -> list[Tensor]:
     return parts
 
 
+@lowers("ai.whynx.Part")
+def part(site: Site) -> Tensor:
+    tensor, (axis, start, length) = site.tensor(0), site.operator.span(*site.operands)
+    return (
+        tensor.sliced(axis, start, length) if site.results[0].ndim == tensor.ndim else tensor.at(axis, start)
+    )
+
+
 @lowers("Expand")
 def expand(site: Site) -> Tensor:
     return site.tensor(0).broadcast_to(site.results[0].shape)
