@@ -52,7 +52,9 @@ class Attempts:
     """Runs a session without paying for explanations until one is asked for."""
 
     def __init__(self, session: InferenceSession, outputs: tuple[str, ...]) -> None:
-        self._session, self._runner, self._outputs = session, session._runner, outputs
+        self._session, self._runner = session, session._runner
+        own = tuple(value.name for value in self._runner.model.graph.outputs)
+        self._outputs = None if outputs == own else outputs  # which saves the engine a search in each run
         self._is_finite = session.get_session_options().require_finite
 
     def attempt(self, feeds: Mapping[str, Array], number: int) -> list[Any] | None:
