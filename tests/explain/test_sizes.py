@@ -188,3 +188,20 @@ def test_a_baked_size_beside_minus_one_is_offered_as_a_guess():
 
     assert found.help[-2].startswith("a guess: heads[1] = 5 is x.shape[1]")
     assert "--dynamic x:1=s" in found.help[-1]
+
+
+def test_no_size_is_suggested_for_a_fault_that_values_decide():
+    model = "g (float[n] x, bool[m] keep) => (y) { y = Compress<axis = 0>(x, keep) }"
+
+    assert failure(model, {"x": zeros(2), "keep": np.ones(3, bool)}).facts["would_work"] == []
+
+
+def test_minus_one_beside_an_empty_axis_is_said_to_have_no_solution():
+    model = parse(
+        "g (float[n, 4] x, bool[n] keep) => (y) { a = Compress<axis = 0>(x, keep) y = Reshape(a, flat) }",
+        flat=np.int64([0, -1]),
+    )
+
+    found = failure(model, {"x": zeros(2, 4), "keep": np.zeros(2, bool)})
+
+    assert found.headline.endswith("is 0, but Reshape (output y) cannot work out a -1 beside a size of 0")

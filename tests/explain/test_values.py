@@ -191,3 +191,19 @@ def test_a_negative_variance_is_blamed_rather_than_the_input():
     found = failure(model, {"x": np.float32([[5, 5]])}, require_finite=True)
 
     assert "variance[1] is -1.0" in found.headline
+
+
+def test_a_negative_id_is_not_told_to_be_smaller():
+    model = parse("g (int64[n] ids) => (y) { y = Gather(table, ids) }", table=np.ones((5, 2), np.float32))
+
+    assert "padding" in failure(model, {"ids": np.int64([1, -100])}).help[0]
+
+
+def test_a_loop_that_runs_past_its_data_names_its_trip_count():
+    model = """g (int64 steps, float[n] x) => (y) {
+        y = Loop<body = b (int64 i, bool c) => (d, o) { d = Identity(c) o = Gather(x, i) }>(steps, "")
+    }"""
+
+    found = failure(model, {"steps": np.int64(9), "x": np.ones(3, np.float32)})
+
+    assert found.help == ("the loop must stop after 3 trips; steps is its trip count",)

@@ -21,7 +21,7 @@ _UNCOUNTED = ("Einsum", "DynamicQuantizeLSTM", "QAttention", "MultiHeadAttention
 def count_flops(scope: Scope) -> tuple[int, bool]:
     """Two for each multiply-add in products, convolutions and recurrences, and whether that is all of them.
 
-    It is not where some lie in a loop or an undecided branch, have sizes that depend on data, or meet a fault.
+    It is not where some lie in a loop or an undecided branch, are sized by data, or meet a fault.
     """
     certain, total, is_whole = set(certain_scopes(scope)), 0, True
     for each in scope.walk():

@@ -8,7 +8,7 @@ the run met, as inside a loop, so a size counts only where it is shown to mend t
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -117,12 +117,10 @@ class Search:
             if symbols_of(guard.value) <= self._axis_of.keys()
         ]
         self._stated = self._guard_for(*broken)
-        self._is_blind = False
-        if all(_holds(guard, self._at(guard.value, self.sizes)) for guard in self._guards):
-            if self._stated is None:
-                self._is_blind = self._works(self.sizes)
-            else:
-                self._guards.append(self._stated)
+        self._is_guarded = not all(_holds(guard, self._at(guard.value, self.sizes)) for guard in self._guards)
+        if not self._is_guarded and self._stated is not None:
+            self._guards.append(self._stated)
+            self._is_guarded = True
 
     def _guard_for(self, first: Dim | None, relation: Relation, second: Dim | None) -> Guard | None:
         if first is None or second is None or (relation == "multiple of" and second == 0):
@@ -136,16 +134,14 @@ class Search:
             -value if relation == "at most" else value, relation not in ("at least", "at most"), False
         )
 
-    def _reached(self, sizes: Mapping[Dimension, Dim]) -> list[Scope]:
+    def _reached(self, sizes: Mapping[Dimension, Dim], resized: Container[str] = ()) -> list[Scope]:
         """The parts of an analysis that every run goes through, and those on the way to the fault."""
-        root = analyse(self._model, self._described(sizes), self._outputs)
+        root = analyse(self._model, self._described(sizes, resized), self._outputs)
         entered = (scope for scope in root.walk() if scope.body.graph in self._entered)
         return list(dict.fromkeys(each for scope in entered for each in certain_scopes(scope)))
 
     def options(self, axes: Sequence[Dimension]) -> Iterator[Option]:
         """A way out for each of `axes` that has one. An image's height and width are first tried together."""
-        if self._is_blind:
-            return
         done: set[Dimension] = set()
         sides = tuple(sorted((axis for axis in axes if axis.axis and axis in self.sizes), key=str))
         is_image = len(sides) == 2 and sides[0].name == sides[1].name and self._feeds[sides[0].name].ndim >= 4
@@ -167,6 +163,8 @@ class Search:
         return self._works(sizes)
 
     def _option(self, group: Group) -> Option | None:
+        if not self._is_guarded and self._works(self.sizes, resized={axis.name for axis in group}):
+            return None  # the analysis misses the fault, so it would pass any size
         size = self.sizes[group[0]]
         low, high, downwards, upwards = self._candidates(group, self.sizes)
         found: list[int | None] = []
@@ -238,9 +236,9 @@ class Search:
     def _at(self, value: Expr, sizes: Mapping[Dimension, Dim]) -> Dim:
         return substitute(value, lambda atom: sizes[self._axis_of[atom]])
 
-    def _works(self, sizes: Mapping[Dimension, int]) -> bool:
+    def _works(self, sizes: Mapping[Dimension, int], resized: Container[str] = ()) -> bool:
         self._tries -= 1
-        scopes = self._reached(sizes)
+        scopes = self._reached(sizes, resized)
         if any(scope.faults for scope in scopes):
             return False
         results = (
@@ -251,14 +249,14 @@ class Search:
             self._stated is not None and _holds(self._stated, self._at(self._stated.value, sizes))
         )
 
-    def _described(self, sizes: Mapping[Dimension, Dim]) -> dict[ir.Value, Info]:
+    def _described(self, sizes: Mapping[Dimension, Dim], resized: Container[str]) -> dict[ir.Value, Info]:
         """A small feed that keeps its shape keeps its values too, since they may decide shapes."""
         infos = {}
         for value in self._model.graph.inputs:
             if (name := value.name or "") in self._feeds:
                 info = Info.of(self._feeds[name])
                 dims = tuple(sizes.get(Dimension(name, a), size) for a, size in enumerate(info.dims or ()))
-                keeps = info.dims is None or (dims == info.dims and len(dims) <= 1)
+                keeps = info.dims is None or (dims == info.dims and len(dims) <= 1 and name not in resized)
                 infos[value] = info if keeps else replace(info, dims=dims, content=None)
         return infos
 

@@ -60,6 +60,8 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
     elements = [item for item in free if isinstance(item, Element)]
     condition = _NEEDS[fault.relation].format(*(named_size(scene, side) for side in sides))
     needs = f"{scene.node_name} needs {condition}"
+    if _is_unsolvable(scene, fault):
+        needs = f"{scene.node_name} cannot work out its -1, since the other sizes multiply to 0"
     notes = [
         *scene.input_notes([*(item.name for item in free), *deciding_inputs(scene, traces)]),
         *(note for side, traced in zip(sides, traces) for note in size_notes(scene, side, traced)),
@@ -104,11 +106,28 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
         code,
         headline,
         notes,
-        help=[*map(suggestion, options), *(perhaps_baked(scene, axes, traces) if options else ())],
+        help=[
+            *_lost_number(scene, fault, traces),
+            *map(suggestion, options),
+            *(perhaps_baked(scene, axes, traces) if options else ()),
+        ],
         facts=facts,
         source=next(iter(suspects), None),
         written=[birth.node for traced in traces for birth in traced.path[-1:]],
     )
+
+
+def _is_unsolvable(scene: Scene, fault: SizeMismatch) -> bool:
+    """Whether a Reshape's -1 stands beside a 0, where any size would do or none."""
+    is_open = scene.node.op_type == "Reshape" and fault.relation == "multiple of"
+    return is_open and number_of(scene, fault.second) == "0"
+
+
+def _lost_number(scene: Scene, fault: SizeMismatch, traces: Sequence[Traced]) -> list[str]:
+    is_cast = any(birth.node.op_type == "Cast" for traced in traces for birth in traced.path)
+    if is_cast and number_of(scene, fault.first) in (str(-(2**63)), str(-(2**31))):
+        return ["a Cast makes that number of NaN, infinity or a float too large: look at the Cast's operand"]
+    return []
 
 
 def _likeliest_first(scene: Scene, axes: list[Dimension], traces: Sequence[Traced]) -> list[Dimension]:
@@ -132,6 +151,8 @@ def _disagreement(scene: Scene, fault: SizeMismatch, traces: Sequence[Traced]) -
     (first, _), (second, _) = pairs
     subject, other = (in_callers_terms(scene, *pair) for pair in pairs)
     opening = f"{subject} is {number_of(scene, first)}, but"
+    if _is_unsolvable(scene, fault):
+        return f"{opening} {scene.node_name} cannot work out a -1 beside a size of 0"
     if isinstance(second, int):
         return f"{opening} {scene.node_name} needs it to {_VERBS[relation]} {second}"
     return f"{opening} must {_VERBS[relation]} {other.rstrip(',')}, which is {number_of(scene, second)}"

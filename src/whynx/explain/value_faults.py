@@ -9,7 +9,7 @@ import numpy as np
 from whynx.diagnostics import Diagnostic, Dimension, Element, Note
 from whynx.diagnostics.codes.runs import BAD_VALUE, OUT_OF_RANGE
 from whynx.diagnostics.faults import Axis, BadValue, Fault, OutOfRange, size_of
-from whynx.explain.history import Supplied, reads_only_shape
+from whynx.explain.history import Argument, Supplied, reads_only_shape
 from whynx.explain.input_sizes import too_long
 from whynx.explain.nearby import free_axes, group_of
 from whynx.explain.places import chain
@@ -88,7 +88,11 @@ def _bound_clause(scene: Scene, fault: OutOfRange, valid: str) -> tuple[str, boo
 
 
 def _range_advice(scene: Scene, fault: OutOfRange, story: Story, table: bool) -> list[str]:
-    root = story.source_term
+    root, counter = story.source_term, story.term.parentage
+    if isinstance(counter, Argument) and counter.number == 0 and counter.caller.node.op_type == "Loop":
+        trips = counter.caller.inputs[0]
+        setter = f"{short(trips.name)} is its trip count" if trips else "only its condition ends it"
+        return [f"the loop must stop after {counted(fault.high + 1, 'trip')}; {setter}"]
     if root is None or not root.is_input:
         is_fixed = not scene.history.inputs_behind(story.term.array) and root is not None
         is_model = is_fixed and not (fault.bound is not None and scene.sizes.trace(fault.bound).is_callers)
@@ -99,7 +103,9 @@ def _range_advice(scene: Scene, fault: OutOfRange, story: Story, table: bool) ->
             f"the model {'adds' if shift > 0 else 'subtracts'} {abs(shift)} first, "
             f"so {scene.name_of(root.array)} may hold at most {fault.high - shift}"
         )
-    if table and root.array.dtype.kind in "iu":
+    if table and root.array.dtype.kind == "i" and not scene.is_secret(root) and root.value < 0:
+        advice.append("if a negative id marks padding or a label to ignore, put a real id in its place")
+    elif table and root.array.dtype.kind in "iu":
         advice.append("ids must be below the table's size: check that data and model use one vocabulary")
     elif root is story.term and root.value == fault.high + 1 and not scene.hide_values:
         advice.append("it is one too high: if the data counts from 1, subtract 1")
