@@ -170,8 +170,11 @@ class Scope:
         if self._entries[body] > MOST_ENTRIES:
             self.children.pop((caller, body.graph), None)
             raise Undecidable("a body deep inside loops")
-        child = self.children[caller, body.graph] = Scope(body, self, caller)
+        child = self.children[caller, body.graph] = self.child(caller, body)
         return child.analyse(dict(zip(body.graph.inputs, arguments)))
+
+    def child(self, caller: ir.Node, body: Body) -> Scope:
+        return Scope(body, self, caller)
 
     def _read_content(
         self, undecidable: Undecidable, step: Step, operands: list[Info | None], bindings: Bindings

@@ -44,8 +44,9 @@ def rule(stage: Stage, *op_types: str) -> Callable[[Rule], Rule]:
 
 @cache
 def _import_rules() -> None:
-    for module in pkgutil.walk_packages(whynx.rewrites.__path__, "whynx.rewrites."):
-        importlib.import_module(module.name)
+    for module in pkgutil.iter_modules(whynx.rewrites.__path__, "whynx.rewrites."):
+        if module.name != "whynx.rewrites.repairs":  # only `whynx fix` needs those
+            importlib.import_module(module.name)
 
 
 def apply_rules(root: TypedGraph, stage: Stage, folded: Folded) -> None:

@@ -34,11 +34,11 @@ def check_target(loaded: LoadedModel, peer: str) -> list[Diagnostic]:
             return found
         if examiner.takes_nothing:
             headline = f"{title} runs nothing at opset {loaded.model.opset_imports.get('', 13)}"
-            return [*found, Diagnostic(PEER_CANNOT_RUN, headline, _said(failure))]
-        nodes = [_refused(title, kind, why) for kind, why in _merged(refused_kinds(examiner, loaded.model))]
+            return [*found, Diagnostic(PEER_CANNOT_RUN, headline, quoted(failure))]
+        nodes = [cannot_run(title, kind, why) for kind, why in _merged(refused_kinds(examiner, loaded.model))]
         whole = f"{title} takes each node alone, but not the whole model"
         advice = (f"whynx compare MODEL --with {peer} finds the nodes that it refuses together",)
-        return [*found, *(nodes or [Diagnostic(PEER_CANNOT_RUN, whole, _said(failure), advice)])]
+        return [*found, *(nodes or [Diagnostic(PEER_CANNOT_RUN, whole, quoted(failure), advice)])]
 
 
 def _merged(refusals: Iterable[tuple[Kind, Failure]]) -> list[tuple[Kind, Failure]]:
@@ -55,7 +55,7 @@ def _merged(refusals: Iterable[tuple[Kind, Failure]]) -> list[tuple[Kind, Failur
     return merged
 
 
-def _refused(peer: str, kind: Kind, failure: Failure) -> Diagnostic:
+def cannot_run(peer: str, kind: Kind, failure: Failure) -> Diagnostic:
     node, types = kind.node, [_type(info) for info in kind.operands]
     opset = kind.scope.body.opset_of(node)
     on_types = f" on {listed(dict.fromkeys(types))}" if types else ""
@@ -63,7 +63,7 @@ def _refused(peer: str, kind: Kind, failure: Failure) -> Diagnostic:
     return Diagnostic(
         PEER_CANNOT_RUN,
         f"{peer} cannot run {node.op_type}{on_types} at opset {opset}",
-        (Note("nodes" if len(places) > 1 else "node", listed(places, limit=4)), *_said(failure)),
+        (Note("nodes" if len(places) > 1 else "node", listed(places, limit=4)), *quoted(failure)),
         facts={"op_type": node.op_type, "opset": opset, "types": types, "nodes": kind.places},
     )
 
@@ -72,6 +72,6 @@ def _type(info: Info) -> str:
     return type_name(info.dtype) if info.kind == "tensor" else info.kind
 
 
-def _said(failure: Failure) -> tuple[Note, ...]:
+def quoted(failure: Failure) -> tuple[Note, ...]:
     lines = [line.strip() for line in failure.message.splitlines() if line.strip()]
     return tuple(Note("peer said", line) for line in lines[-MESSAGE_LINES:])

@@ -1,0 +1,68 @@
+"""whynx fix"""
+
+from __future__ import annotations
+
+import re
+
+import click
+
+from whynx.cli.feeds import feed_arguments, feeds_for
+from whynx.cli.output import FAULT, json_option, print_diagnostics, print_heading, print_json, print_rows
+
+
+def _parse_axes(
+    context: click.Context, parameter: click.Parameter, items: tuple[str, ...]
+) -> dict[tuple[str, int], str]:
+    axes = {}
+    for item in items:
+        if not (parts := re.fullmatch(r"\s*(.+?)\s*:\s*(-?\d{1,9})\s*=\s*([^=]*[^=\s])\s*", item)):
+            raise click.BadParameter(f"{item!r} is not of the form input:0=batch")
+        axes[parts[1], int(parts[2])] = parts[3]
+    return axes
+
+
+@click.command("fix")
+@click.argument("model")
+@feed_arguments
+@click.option("-o", "--output", required=True, metavar="FIXED", help="Where the mended model goes.")
+@click.option("--target", metavar="PEER", help="Also rewrite what that runtime lacks. See whynx peers.")
+@click.option(
+    "--dynamic",
+    multiple=True,
+    metavar="INPUT:AXIS=NAME",
+    callback=_parse_axes,
+    help="Free a size that was baked in. Give it once for each input that has the size.",
+)
+@json_option
+def command(
+    model: str,
+    inputs: tuple[str, ...],
+    dims: dict[str, int],
+    seed: int,
+    output: str,
+    target: str | None,
+    dynamic: dict[tuple[str, int], str],
+    as_json: bool,
+) -> None:
+    """Mend a model, check the result, and write it as plain ONNX.
+
+    The checks run on INPUTS, given as for `run`, or on made-up ones.
+    """
+    from whynx.formats import load_model
+    from whynx.tools.fix import fix, require_apart
+
+    require_apart(output, [part for item in inputs for part in (item, item.partition("=")[2])])
+    loaded = load_model(model)
+    feeds = feeds_for(loaded.model, inputs, dims, seed)
+    fixed = fix(loaded, output, feeds, made_up=not inputs, dynamic=dynamic, target=target)
+    if as_json:
+        print_json(fixed)
+    else:
+        print_heading("changes" if fixed.changes else "nothing to mend")
+        print_rows((change.kind, change.summary) for change in fixed.changes)
+        print_heading("checks")
+        print_rows([check] for check in fixed.checks)
+        print_diagnostics(fixed.diagnostics, err=False)
+        print_heading(f"wrote {fixed.path}")
+    if any(diagnostic.severity == "error" for diagnostic in fixed.diagnostics):
+        raise click.exceptions.Exit(FAULT)

@@ -1,0 +1,144 @@
+"""Applies the repairs that the model's diagnostics carry."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from whynx.diagnostics import Diagnostic, Repair, WhynxError
+from whynx.diagnostics.codes.files import MISLEADING_NAME
+from whynx.diagnostics.codes.repairs import NO_REWRITE, WOULD_GUESS
+from whynx.explain import check_model
+from whynx.explain.wiring import unbounded
+from whynx.explain.words import counted, listed, short
+from whynx.formats import LoadedModel, load_model, to_proto
+from whynx.rewrites.repairs.annotations import refresh_annotations
+from whynx.rewrites.repairs.casts import cast_around, node_at
+from whynx.rewrites.repairs.editing import Editor, label_of, typed_nodes
+from whynx.rewrites.repairs.names import rename_nodes, rename_shadows
+from whynx.rewrites.repairs.opsets import convert_opset
+from whynx.rewrites.repairs.structure import complete_imports, drop_unread, inline_functions
+from whynx.shapes import dtype_of
+from whynx.tools.comparison.soundness import is_tangled
+from whynx.tools.fix.job import Job, refusal, refusing
+
+MOST_ROUNDS = 1000  # each mends all that one check shows, which may be only the first fault of a chain
+_DONE_BY_LOADING = ("sort_nodes", "rename_duplicates")
+
+
+def open_job(loaded: LoadedModel) -> Job:
+    """A copy to work on. The loader has sorted its nodes and parted its names."""
+    if too_large := unbounded(loaded.model):
+        raise too_large.error()
+    found = check_model(loaded)
+    errors = [each for each in found if each.severity == "error" and not each.repairs]
+    if is_tangled(loaded) and errors:
+        raise _no_repair(errors)
+    if is_tangled(loaded):  # only among nodes that no output needs; such a graph cannot be cloned
+        job = Job(loaded, load_model(to_proto(loaded.model)).model)
+        job.record("remove", f"remove {counted(drop_unread(job.model), 'node')} that no output needs")
+    else:
+        job = Job(loaded, loaded.model.clone())
+    for repair in (repair for each in found for repair in each.repairs if repair.kind in _DONE_BY_LOADING):
+        job.record(repair.kind, repair.summary)
+    if renamed := rename_shadows(job.model):
+        job.record(
+            "rename_duplicates", f"rename {listed(map(short, renamed))} where a subgraph defines it again"
+        )
+    job.diagnostics += (
+        each for each in loaded.warnings if each.code != MISLEADING_NAME
+    )  # the name is mended
+    return job
+
+
+def _no_repair(errors: Sequence[Diagnostic]) -> WhynxError:
+    are_casts = all(each.repairs for each in errors)
+    why = "the Cast that it needs would drop fractions" if are_casts else "it does not show what was meant"
+    return refusal(
+        WOULD_GUESS, f"the model has {counted(len(errors), 'fault')} with no repair: {why}", *errors
+    )
+
+
+def apply_diagnosed(job: Job) -> None:
+    """Until none is left, since one fault can hide another."""
+    previous: list[Repair] = []
+    for _ in range(MOST_ROUNDS):
+        found = check_model(LoadedModel(job.model, None, "onnx"))
+        repairs = list(filter(None, map(_chosen, found)))
+        if not repairs or repairs == previous:
+            break
+        _apply(job, previous := repairs)
+    if errors := [each for each in found if each.severity == "error"]:
+        raise _no_repair(errors)
+    if functions := complete_imports(job.model):
+        job.record("add_opset", f"import the model's opsets in {listed(map(short, functions))}")
+
+
+def _chosen(diagnostic: Diagnostic) -> Repair | None:
+    """An opset that takes the type is exact, which a Cast may not be."""
+    usable = (repair for repair in diagnostic.repairs if not repair.arguments.get("rounds"))
+    return min(usable, key=lambda repair: repair.kind != "raise_opset", default=None)
+
+
+def _apply(job: Job, repairs: list[Repair]) -> None:
+    """Those of one kind: a change of another could move the nodes that they point at."""
+    model, by_kind = job.model, defaultdict(list)
+    for repair in repairs:
+        by_kind[repair.kind].append(repair)
+    if imports := by_kind["add_opset"]:
+        for repair in imports:
+            model.opset_imports[repair.arguments["domain"]] = repair.arguments["version"]
+            job.record(repair.kind, repair.summary)
+    elif raises := by_kind["raise_opset"]:
+        change_opset(job, max(repair.arguments["version"] for repair in raises))
+    elif casts := by_kind["cast"]:
+        _cast(job, casts)
+    elif by_kind["rename_nodes"]:
+        rename_nodes(model)
+        job.record("rename_nodes", by_kind["rename_nodes"][0].summary)
+    for repair in by_kind["refresh_annotations"]:
+        refresh_annotations(model, names := repair.arguments["values"])
+        job.record(repair.kind, f"{repair.summary}: {listed(map(short, names), limit=4)}")
+
+
+def _cast(job: Job, repairs: list[Repair]) -> None:
+    nodes = {node_at(job.model, repair.arguments["location"]): repair for repair in reversed(repairs)}
+    in_functions = {node for node, repair in nodes.items() if repair.arguments["location"].function}
+    if in_functions and _serves_several_types(job.model, in_functions):
+        inline(job, "calls with different types need different Casts")
+        return
+    editor = Editor(job.model)
+    for node, repair in reversed(nodes.items()):
+        given = repair.arguments
+        cast_around(
+            editor, node, given["inputs"], dtype_of(given["to"]), given["outputs"], dtype_of(given["back_to"])
+        )
+        function = given["location"].function
+        where = f" in function {short(function[1])}" if function else ""
+        job.record("cast", f"at {short(label_of(node))} ({node.op_type}){where}, {repair.summary}")
+
+
+def _serves_several_types(model: ir.Model, nodes: set[ir.Node]) -> bool:
+    uses = {
+        (node, *(scope.info(value).element_type for value in node.inputs if value is not None))
+        for scope, node in typed_nodes(model)
+        if node in nodes
+    }
+    return len(uses) > len(nodes)
+
+
+def inline(job: Job, why: str) -> None:
+    if count := len(job.model.functions):
+        with refusing(NO_REWRITE, "the local functions cannot be inlined"):
+            inline_functions(job.model)
+        job.record("inline", f"inline {counted(count, 'local function')}: {why}")
+
+
+def change_opset(job: Job, version: int) -> None:
+    inline(job, "the opset changes")
+    old = job.model.opset_imports.get("")
+    with refusing(NO_REWRITE, f"the model cannot go to opset {version}", f"export it with opset {version}"):
+        convert_opset(job.model, version)
+    job.record("opset", f"convert the model from opset {old} to {version}")

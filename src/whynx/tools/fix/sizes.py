@@ -1,0 +1,126 @@
+"""Finds the sizes that were baked in, and frees them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from whynx.api.notices import bad_argument
+from whynx.diagnostics import Diagnostic, Dimension
+from whynx.diagnostics.codes.repairs import STAYS_BAKED
+from whynx.explain.words import counted, listed, short
+from whynx.rewrites.repairs.annotations import refresh_annotations
+from whynx.rewrites.repairs.dynamic import make_dynamic
+from whynx.rewrites.repairs.structure import drop_unread
+from whynx.tools.fix.job import Freed, Job, outcome, refusal, refusing
+from whynx.tools.fix.standard import make_editable
+
+Axes = Mapping[tuple[str, int], str]
+Groups = dict[str, list[Dimension]]
+
+_MOST_BAKED = 8
+
+
+def requested_axes(model: ir.Model, dynamic: Axes) -> Groups:
+    """By the name that they are to have."""
+    inputs = {value.name or "": value for value in model.graph.inputs if not value.is_initializer()}
+    groups: Groups = {}
+    for (name, axis), label in dynamic.items():
+        if name not in inputs:
+            raise bad_argument(
+                f"the model has no input {short(name)}", f"it has {listed(map(short, inputs))}"
+            )
+        shape = inputs[name].shape
+        if not isinstance(inputs[name].type, ir.TensorType) or shape is None:
+            raise bad_argument(f"{short(name)} is not declared as a tensor with a shape")
+        if not -len(shape) <= axis < len(shape):
+            raise bad_argument(f"{short(name)} has {counted(len(shape), 'axis', 'axes')}, so no axis {axis}")
+        _join(model, groups, label, Dimension(name, axis % len(shape)))
+    return groups
+
+
+def _declared(model: ir.Model) -> dict[Dimension, int | str | None]:
+    return {
+        Dimension(value.name or "", axis): dim if isinstance(dim, int) else dim.value
+        for value in model.graph.inputs
+        if not value.is_initializer()
+        for axis, dim in enumerate(value.shape or ())
+    }
+
+
+def _join(model: ir.Model, groups: Groups, label: str, axis: Dimension) -> list[Dimension]:
+    """Axes that the model declares under one name go together. Gives the group of `axis`."""
+    declared = _declared(model)
+    label = next((name for name, axes in groups.items() if axis in axes), label)
+    names = {label, *[name for name in [declared.get(axis)] if isinstance(name, str)]}
+    kin = (other for other, name in declared.items() if name in names)
+    groups[label] = list(dict.fromkeys([*groups.get(label, ()), axis, *kin]))
+    return groups[label]
+
+
+def resized(feeds: Mapping[str, Any], axes: Iterable[Dimension], size: int) -> dict[str, Any]:
+    """Cut short, or repeated. A feed that lacks the axis is left for the run to report."""
+    result = dict(feeds)
+    for axis in axes:
+        feed = np.asarray(result.get(axis.name))
+        if feed.ndim > axis.axis and feed.shape[axis.axis]:
+            result[axis.name] = feed.take(np.arange(size), axis.axis, mode="wrap")
+    return result
+
+
+def free_sizes(job: Job, groups: Groups) -> None:
+    """Those asked for, and those for which a run's diagnostic has the repair."""
+    failure = _find_export(job, groups)
+    if not groups:
+        return
+    if failure:
+        raise refusal(
+            STAYS_BAKED,
+            "sizes are freed from inputs on which the model runs, and it does not run on these",
+            failure,
+            help=("give INPUTS of the shapes that the model was exported with",),
+        )
+    make_editable(job, "their sizes are followed call by call")
+    shapes = {
+        name: np.shape(feed) for name, feed in job.exported.items() if not isinstance(feed, list | dict)
+    }
+    # A size of 1 hides in every product, so it goes first, and is no longer 1 when the others follow.
+    for name, axes in sorted(groups.items(), key=lambda item: shapes[item[1][0].name][item[1][0].axis]):
+        sizes = {shapes[axis.name][axis.axis] for axis in axes}
+        if len(sizes) > 1 or 0 in sizes:
+            raise bad_argument(
+                f"{listed(axes)} cannot be {name}: the model has {listed(sorted(sizes))} there"
+            )
+        advice = "name every input that has this size", "or export again with the axis marked as dynamic"
+        with refusing(STAYS_BAKED, f"{listed(axes)} cannot be freed", *advice):
+            nodes, other = make_dynamic(job.model, axes, name, shapes)
+        for axis in axes:
+            shapes[axis.name] = tuple(other if i == axis.axis else n for i, n in enumerate(shapes[axis.name]))
+        job.freed.append(Freed(name, axes, size := sizes.pop(), other))
+        where = f", and follow it at {counted(len(nodes), 'node')}: {listed(map(short, nodes), limit=3)}"
+        job.record("make_dynamic", f"let {listed(axes)} be {name} in place of {size}{where if nodes else ''}")
+    drop_unread(job.model)
+    refresh_annotations(job.model)
+
+
+def _find_export(job: Job, groups: Groups) -> Diagnostic | None:
+    """Set `job.exported`, and add to `groups` each axis that is declared free but is not."""
+    declared, job.exported = _declared(job.model), job.feeds
+    for axis in (axis for axes in groups.values() for axis in axes):
+        if isinstance(size := declared[axis], int) and size > 0:
+            job.exported = resized(job.exported, [axis], size)
+    for _ in range(_MOST_BAKED):
+        result = outcome(job.model, job.exported)
+        if not isinstance(result, Diagnostic):
+            return None
+        repairs = [repair.arguments for repair in result.repairs if repair.kind == "make_dynamic"]
+        if not repairs:
+            break
+        for repair in repairs:
+            axes = _join(job.model, groups, repair["name"], Dimension(repair["input"], repair["axis"]))
+            job.exported = resized(job.exported, axes, repair["size"])
+    assert isinstance(result, Diagnostic)
+    return result
