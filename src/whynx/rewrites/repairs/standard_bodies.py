@@ -14,7 +14,7 @@ from whynx.shapes import Info, onnx_type
 
 
 def _type_of(info: Info) -> onnx.TypeProto:
-    dims = info.dims and [dim if isinstance(dim, int) else None for dim in info.dims]
+    dims = None if info.dims is None else [dim if isinstance(dim, int) else None for dim in info.dims]
     element = onnx_type(info.dtype) if info.kind == "tensor" and info.element_type is not None else 0
     return helper.make_tensor_type_proto(element, dims)
 

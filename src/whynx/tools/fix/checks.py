@@ -63,7 +63,8 @@ def check_with_runs(job: Job, peer: Peer | None) -> None:
         with warnings.catch_warnings(record=True) as raised:
             warnings.simplefilter("always")
             session = InferenceSession(path)
-    job.diagnostics += (item.message.diagnostic for item in raised if isinstance(item.message, WhynxWarning))
+    messages = (item.message for item in raised if isinstance(item.message, WhynxWarning))
+    job.diagnostics += filter(None, (message.diagnostic for message in messages))
     original = None if diagnose_model(job.original) else _answered(job, job.exported)
     try:
         outputs = session.run(None, job.exported)

@@ -12,7 +12,6 @@ from whynx.analysis.structure import graphs_of
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.repairs import NO_REWRITE
 from whynx.explain.words import counted
-from whynx.interpreter import Scope
 from whynx.ops.registry import MICROSOFT
 from whynx.rewrites.repairs.editing import OLDEST_OPSET, CannotRepair, Editor, typed_nodes
 from whynx.rewrites.repairs.expansions import expand
@@ -38,7 +37,7 @@ def make_standard(job: Job) -> None:
 
     if any(is_foreign(node) for graph in graphs_of(job.model) for node in graph):
         make_editable(job, "operators in them are rewritten")
-        for op_type, reason in expand_all(job, lambda _, node: is_foreign(node)).items():
+        for op_type, reason in expand_all(job, is_foreign).items():
             job.warn(Diagnostic(NO_REWRITE, f"{op_type} stays, though it is not standard ONNX: {reason}"))
     if form == "ort":
         drop_unused_imports(job.model)
@@ -50,10 +49,10 @@ def make_editable(job: Job, why: str) -> None:
         change_opset(job, OLDEST_OPSET)
 
 
-def expand_all(job: Job, is_chosen: Callable[[Scope, ir.Node], bool]) -> dict[str, str]:
+def expand_all(job: Job, is_chosen: Callable[[ir.Node], bool]) -> dict[str, str]:
     """Gives the operators that stay, each with the reason."""
     editor, done, kept = Editor(job.model), Counter[str](), {}
-    for scope, node in [pair for pair in typed_nodes(job.model) if is_chosen(*pair)]:
+    for scope, node in [pair for pair in typed_nodes(job.model) if is_chosen(pair[1])]:
         name = f"{node.domain}.{node.op_type}".lstrip(".")
         try:
             expand(editor, scope, node)

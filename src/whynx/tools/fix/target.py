@@ -10,11 +10,10 @@ import onnx_ir as ir
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.repairs import NO_REWRITE
 from whynx.explain.words import counted
-from whynx.interpreter import Scope
 from whynx.interpreter.bodies import subgraphs_of
 from whynx.peers import Failure, Peer
 from whynx.rewrites.repairs.casts import exact_widenings, widen
-from whynx.rewrites.repairs.editing import OLDEST_OPSET, Editor, typed_nodes
+from whynx.rewrites.repairs.editing import OLDEST_OPSET, Editor
 from whynx.shapes import DType, type_name
 from whynx.tools.comparison.case import Case
 from whynx.tools.comparison.support import Kind, refused_kinds
@@ -77,15 +76,10 @@ def _lower_versions(job: Job, examiner: Examiner) -> None:
         change_opset(job, usable)
 
 
-def _types(scope: Scope, node: ir.Node) -> list[str | None]:
-    return [scope.info(value).schema_type() for value in node.inputs if value is not None]
-
-
 class _Plan(NamedTuple):
     """`widening` is a type variable, its type, and a wider one that the peer has."""
 
     kind: Kind
-    types: list[str | None]
     widening: tuple[str, DType, DType] | None
     refusal: Diagnostic
 
@@ -97,27 +91,22 @@ def _plan(examiner: Examiner, kind: Kind, failure: Failure) -> _Plan:
         return examiner.run(Case(probe, {}), load_only=True).failure is None
 
     widening = next(filter(is_taken, exact_widenings(kind.scope, kind.node)), None)
-    return _Plan(
-        kind, _types(kind.scope, kind.node), widening, cannot_run(examiner.peer.title, kind, failure)
-    )
+    return _Plan(kind, widening, cannot_run(examiner.peer.title, kind, failure))
 
 
 def _rewrite(job: Job, peer: str, plan: _Plan) -> Diagnostic | None:
     """Rewrite the nodes of one kind, or say why that cannot be done."""
-    first, outputs = plan.kind.node, {place.output for place in plan.kind.places}
-
-    def is_alike(scope: Scope, node: ir.Node) -> bool:
-        is_named = any(value.name in outputs for value in node.outputs)
-        return is_named and node.op_type == first.op_type and _types(scope, node) == plan.types
-
+    first, nodes = plan.kind.node, plan.kind.members
     if plan.widening:
         editor, (_, narrow, wide) = Editor(job.model), plan.widening
-        for node in (nodes := [node for scope, node in typed_nodes(job.model) if is_alike(scope, node)]):
+        for node in nodes:
             widen(editor, node, *plan.widening)
         what = f"work {first.op_type} in {type_name(wide)} at {counted(len(nodes), 'node')}"
         job.record("cast", f"{what}: {peer} lacks it for {type_name(narrow)}")
         return None
-    reasons = ["it holds a body"] if any(subgraphs_of(first)) else [*expand_all(job, is_alike).values()]
+    reasons = (
+        ["it holds a body"] if any(subgraphs_of(first)) else [*expand_all(job, nodes.__contains__).values()]
+    )
     if not reasons:
         return None
     why = Note("no rewrite", f"the peer has no type for it that holds every value, and {reasons[0]}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -94,7 +94,7 @@ class Regrown:
                 (self.content == first + steps[self.axes[0]]).all()
             )
         if self.pattern == "triangle":
-            above = steps[self.axes[1]] > steps[self.axes[0]]
+            above: Array = steps[self.axes[1]] > steps[self.axes[0]]
             first = np.where(above, self._corner(0, 1).flat[0], first.flat[0])
         return bool((self.content == first).all())
 
@@ -109,7 +109,6 @@ class Regrown:
         def steps(along: int) -> ir.Value:
             return new.reshape(new.count(size), [-1 if each == along else 1 for each in axes])
 
-        result: ir.Value
         if self.pattern == "count":
             counted = steps(self.axes[0])
             result = new.Add(first, counted if dtype == INT64 else new.cast(counted, dtype))
@@ -120,7 +119,7 @@ class Regrown:
         else:
             sizes = (new.reshape(size, [1]) if each in self.axes else new.constant([1]) for each in axes)
             result = new.Expand(first, new.Concat(*sizes, axis=0))
-        return result
+        return cast(ir.Value, result)
 
 
 Edit = Scaled | Regrown

@@ -136,10 +136,10 @@ def _sources(
 
 def _written(sizes: ir.Value | None, count: int) -> list[bool]:
     """Which entries stand in the model as numbers. The others may follow another free size."""
-    maker = sizes and sizes.producer()
+    maker = None if sizes is None else sizes.producer()
     flags = []
     for part in maker.inputs if maker is not None and maker.op_type == "Concat" else [sizes]:
-        tensor = part and ir.convenience.get_const_tensor(part)
+        tensor = None if part is None else ir.convenience.get_const_tensor(part)
         flags += [False] if tensor is None else [True] * tensor.size
     return flags if len(flags) == count else [False] * count
 

@@ -57,7 +57,8 @@ class _Trial:
             tried.add(key)
             if node is self.misfit or self.freed.before > 1:  # an axis of 1 is too common to be a clue
                 for edit in constant_options(node, self.visited.get(node, ()), self.freed):
-                    yield replace(self, regrown={**self.regrown, (node, edit.operand): edit})
+                    if (node, edit.operand) not in self.regrown:
+                        yield replace(self, regrown={**self.regrown, (node, edit.operand): edit})
             makers = [value.producer() for value in reads_of(node)]
             makers += (caller for caller in self.visited if _holds(caller, node))
             for maker in makers:
