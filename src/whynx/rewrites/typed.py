@@ -63,7 +63,7 @@ class TypedGraph:
         inner = self.subgraphs[node].values()
         values = (value for each in inner for value in (*each.graph.inputs, *each.graph.outputs))
         return (
-            is_a(node, "If", "Loop")
+            (is_a(node, "If", "Loop") or (is_a(node, "Scan") and self.operator(node).version >= 9))
             and not any(each.scope.faults for each in inner)
             and all(
                 is_plain(self.info(value)) for value in (*node.inputs, *node.outputs) if value is not None

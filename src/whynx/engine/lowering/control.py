@@ -1,4 +1,4 @@
-"""If and Loop, as branches and jumps in the plan."""
+"""If, Loop and Scan, as branches and jumps in the plan."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from whynx.engine.tensors import Home, Tensor, dense_strides
 from whynx.engine.values import Unsupported, Values
 from whynx.rewrites import TypedGraph
 from whynx.rewrites.typed import result_of
-from whynx.shapes import Dim, DType, Expr, Shape, integers, maximum, minimum, product, select
+from whynx.shapes import Dim, DType, Expr, Info, Shape, integers, maximum, minimum, product, select
 
 
 class Cell:
@@ -147,16 +147,7 @@ def loop(site: Site) -> list[Tensor]:
             iteration = body.scope.arguments[counter]
             assert iteration is not None
             values.bind([dim for dim in integers(iteration) if isinstance(dim, Expr)], [trip])
-            for value, info, cell in zip(arguments, described, cells):
-                fresh = {
-                    d: own
-                    for d, own in zip(info.shape, cell.tensor.dims)
-                    if isinstance(d, Expr) and not code.is_bound(d)
-                }
-                values.bind(list(fresh), list(fresh.values()))
-                values.placed[value] = replace(
-                    cell.tensor, dims=info.shape, strides=dense_strides(info.shape)
-                )
+            _place_carried(values, arguments, described, cells)
             results = _run(site, values)
             for scan, result in zip(scans, results[len(cells) :]):
                 scan.append(trip, result)
@@ -164,6 +155,68 @@ def loop(site: Site) -> list[Tensor]:
     for jump in exits:
         jump[1] = code.position
     return [*(cell.tensor for cell in cells[1:]), *(scan.result(trip) for scan in scans)]
+
+
+@lowers("Scan", sizes_results=True)
+def scan(site: Site) -> list[Tensor]:
+    builder, code, operator = site.builder, site.builder.code, site.operator
+    ((graph, body),) = _require_open(site).items()
+    count = len(site.operands) - operator.num_scan_inputs
+    states, operands = graph.inputs[:count], list(map(site.tensor, range(len(site.operands))))
+    inputs = [
+        _directed(each.permuted(_to_front(axis, each.ndim)), backwards)
+        for each, axis, backwards in zip(
+            operands[count:], operator.scan_input_axes, operator.scan_input_directions
+        )
+    ]
+    described = [body.scope.arguments[value] or body.info(value) for value in states]
+    cells = [Cell(builder, info.dtype, info.shape) for info in described]
+    orders = [
+        _to_front(axis, each.ndim) for each, axis in zip(site.results[count:], operator.scan_output_axes)
+    ]
+    scans = [
+        Scanned(builder, result.dtype, tuple(result.shape[axis] for axis in order))
+        for result, order in zip(site.results[count:], orders)
+    ]
+    for cell, start in zip(cells, operands):
+        cell.assign(start)
+    trip = code.new_symbol("trip", low=0)
+
+    with builder.repeated(trip):
+        done = code.emit(Op.JUMP_IF_ZERO, 0, code.register(inputs[0].dims[0] - trip))
+        with _inside(site, graph) as values:
+            _place_carried(values, states, described, cells)
+            values.placed.update(
+                (value, each.at(0, trip)) for value, each in zip(graph.inputs[count:], inputs)
+            )
+            results = _run(site, values)
+            for each, result in zip(scans, results[count:]):
+                each.append(trip, result)
+            _assign_together(builder, cells, results, [values.placed[value] for value in states])
+    done[1] = code.position
+    outputs = (
+        _directed(each.result(trip), backwards).permuted(np.argsort(order).tolist())
+        for each, order, backwards in zip(scans, orders, operator.scan_output_directions)
+    )
+    return [*(cell.tensor for cell in cells), *outputs]
+
+
+def _to_front(axis: int, rank: int) -> list[int]:
+    return [axis % rank, *(other for other in range(rank) if other != axis % rank)]
+
+
+def _directed(tensor: Tensor, backwards: int) -> Tensor:
+    return tensor.sliced(0, tensor.dims[0] - 1, tensor.dims[0], -1) if backwards else tensor
+
+
+def _place_carried(
+    values: Values, arguments: Sequence[ir.Value], described: Sequence[Info], cells: Sequence[Cell]
+) -> None:
+    for value, info, cell in zip(arguments, described, cells):
+        sizes = zip(info.shape, cell.tensor.dims)
+        fresh = {d: own for d, own in sizes if isinstance(d, Expr) and not values.builder.code.is_bound(d)}
+        values.bind(list(fresh), list(fresh.values()))
+        values.placed[value] = replace(cell.tensor, dims=info.shape, strides=dense_strides(info.shape))
 
 
 def _assign_together(
