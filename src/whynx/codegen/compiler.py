@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
-from functools import cache
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
+from whynx.codegen.cores import default_thread_count
 from whynx.codegen.emitter import Module
 from whynx.codegen.routines import Routine
 from whynx.codegen.targets import Machine
+
+_MOST_COMPILERS = 4  # more would wait for the one thread that traces
 
 # Held around all use of LLVM, and across a fork, so that no child inherits a compile half done.
 llvm_lock = threading.RLock()
@@ -22,17 +30,32 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def initialise_llvm() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def initialise_llvm(*, every_target: bool = False) -> None:
+    """The other targets cost memory, and only tests and `assembly` compile for them."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if every_target:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
 
 
-@cache
-def _target_machine(machine: Machine) -> Any:
-    initialise_llvm()
-    return llvm.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small"
-    )
+_idle_machines: dict[Machine, list[Any]] = {}
+
+
+@contextmanager
+def _target_machine(machine: Machine) -> Iterator[Any]:
+    """One of LLVM's, which serves one thread at a time."""
+    idle = _idle_machines.setdefault(machine, [])
+    try:
+        borrowed = idle.pop()
+    except IndexError:
+        borrowed = llvm.Target.from_triple(machine.triple).create_target_machine(
+            cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small"
+        )
+    try:
+        yield borrowed
+    finally:
+        idle.append(borrowed)
 
 
 def _optimise(parsed: Any, target_machine: Any) -> None:
@@ -48,16 +71,55 @@ def _optimise(parsed: Any, target_machine: Any) -> None:
         passes.run(parsed, builder)
 
 
-def compile_module(module: Module, machine: Machine, *, as_assembly: bool = False) -> bytes:
-    with llvm_lock:
-        target_machine = _target_machine(machine)
+def _emit(parsed: Any, target_machine: Any, as_assembly: bool) -> bytes:
+    """llvmlite's `emit_object`, without the lock that llvmlite holds around every call.
+
+    This is most of a compile. LLVM lets threads do it at once, each with its own context and target machine.
+    """
+    emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    with ffi.OutputString() as complaint:
+        buffer = getattr(emit, "_cfn", emit)(target_machine, parsed, int(not as_assembly), complaint)
+        if not buffer:
+            raise RuntimeError(str(complaint))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _compile(text: str, machine: Machine, as_assembly: bool = False) -> bytes:
+    with _target_machine(machine) as target_machine, llvm.create_context() as context:
         header = f'target triple = "{machine.triple}"\ntarget datalayout = "{target_machine.target_data}"\n'
-        with llvm.create_context() as context, llvm.parse_assembly(header + module.text(), context) as parsed:
+        with llvm.parse_assembly(header + text, context) as parsed:
             parsed.verify()
             _optimise(parsed, target_machine)
-            if as_assembly:
-                return str(target_machine.emit_assembly(parsed)).encode()
-            return bytes(target_machine.emit_object(parsed))
+            return _emit(parsed, target_machine, as_assembly)
+
+
+def compile_module(module: Module, machine: Machine, *, as_assembly: bool = False) -> bytes:
+    with llvm_lock:
+        initialise_llvm(every_target=True)
+        return _compile(module.text(), machine, as_assembly)
+
+
+@contextmanager
+def compilers() -> Iterator[Callable[[Module, Machine], Callable[[], bytes]]]:
+    """A function that starts a compile on another thread, and gives a function that waits for the code."""
+
+    def start(module: Module, machine: Machine) -> Callable[[], bytes]:
+        job = partial(_compile, module.text(), machine)
+        try:
+            return threads.submit(job).result
+        except RuntimeError:  # no thread can start, as when Python is exiting
+            return job
+
+    with llvm_lock:
+        initialise_llvm()
+        threads = ThreadPoolExecutor(min(default_thread_count(), _MOST_COMPILERS), "whynx-compiler")
+        try:
+            yield start
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
 def object_code(routine: Routine) -> bytes:

@@ -6,14 +6,14 @@ import ctypes
 import functools
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from whynx.codegen import cache
-from whynx.codegen.compiler import compile_module, initialise_llvm, llvm_lock
+from whynx.codegen.compiler import compilers, initialise_llvm, llvm_lock
 from whynx.codegen.imports import import_addresses
 from whynx.codegen.routines import Routine
 from whynx.codegen.targets import host_target
@@ -34,22 +34,40 @@ _libraries = itertools.count()
 
 def load(routines: Iterable[Routine]) -> list[int]:
     """The address of each routine's code."""
-    return [_addresses.get(routine.symbol) or _load(routine) for routine in routines]
+    routines = list(routines)
+    if any(routine.symbol not in _addresses for routine in routines):
+        with llvm_lock:
+            if missing := [routine for routine in routines if not _load_saved(_on_host(routine).symbol)]:
+                _compile(missing)
+    return [_addresses[routine.symbol] for routine in routines]
 
 
-def _load(routine: Routine) -> int:
+def _on_host(routine: Routine) -> Routine:
     if routine.target.machine != host_target().machine:
         raise ValueError(f"{routine} is for another machine: specialise it for target.on_host()")
-    with llvm_lock:
-        if not _load_saved(routine.symbol):
+    return routine
+
+
+def _compile(routines: Iterable[Routine]) -> None:
+    """Trace here while other threads compile. Each routine is linked after those that it calls."""
+    started: dict[Routine, tuple[tuple[str, ...], Callable[[], bytes]]] = {}
+
+    def trace(routine: Routine) -> None:
+        if routine not in started and not _load_saved(_on_host(routine).symbol):
             module = routine.trace()
-            load(module.callees.values())
-            entry = cache.Entry(tuple(module.callees), compile_module(module, routine.target.machine))
+            for callee in module.callees.values():
+                trace(callee)
+            started[routine] = tuple(module.callees), start(module, routine.target.machine)
+
+    with compilers() as start:
+        for routine in routines:
+            trace(routine)
+        for routine, (callees, finish) in started.items():
+            entry = cache.Entry(callees, finish())
             _link(routine.symbol, entry)
             load_counts.compiled += 1
             if routine.source.is_saved:
                 cache.write(routine.symbol, entry)
-        return _addresses[routine.symbol]
 
 
 def _load_saved(symbol: str) -> bool:
