@@ -1,3 +1,4 @@
+import base64
 import json
 
 import numpy as np
@@ -74,3 +75,35 @@ def test_json_holds_each_output_and_hidden_values_leave_no_summary(run):
 def test_outputs_never_overwrite_the_model(run, tmp_path):
     assert run("-o", "m.onnx").exit_code == 2
     assert (tmp_path / "m.onnx").read_bytes() == SCALE
+
+
+def test_a_small_input_can_be_written_out(run):
+    assert run("x=[[1, -1]]").stdout == "y  float32[1, 2]  2, 0\n"
+    count = parse("g (int64 n) => (int64 y) { y = Neg(n) }")
+    assert run("n=16000", model=count).stdout == "y  int64[]  -16000\n"
+    assert "n is 2.5, which is no int64" in run("n=2.5", model=count).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"\x89PNG\r\n\x1a\n" + bytes(30), "is an image"),
+        (b"RIFF\x24\0\0\0WAVEfmt " + bytes(30), "is a sound recording"),
+        (b"1.5,2\n3,4\n", "is a table of numbers"),
+        (np.ones(8, np.float32).tobytes(), "none of the known forms"),
+    ],
+)
+def test_data_that_is_not_yet_an_array_is_named(run, tmp_path, content, words):
+    (tmp_path / "data").write_bytes(content)
+    assert words in run("data").stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (np.ones(64, np.float32).tobytes(), "starts with 00 00 80 3f"),
+        (base64.b64encode(SCALE), "is Base64 text"),
+    ],
+)
+def test_raw_weights_and_encoded_models_are_not_called_plain_text(run, content, words):
+    assert words in run(model=content).stderr

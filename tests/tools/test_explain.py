@@ -61,3 +61,21 @@ def test_messages_name_only_codes_that_exist():
     named = re.findall(r"W\d{4}", (files("whynx.tools") / "messages.toml").read_text("utf-8"))
 
     assert set(named) <= {page.code for page in pages()}
+
+
+@pytest.mark.parametrize(
+    ("message", "code"),
+    [
+        ("Dimension of input 0 must be 1 instead of 3. shape={3}", "W0203"),
+        ("Input initial_h must have shape {1,2,4}. Actual:{1,1,4}", "W0203"),
+        ("Shape mismatch attempting to re-use buffer. {1,1} != {1,2}", "W0311"),
+        ("delta in Range operator can not be zero!", "W0202"),
+        ("Unable to handle object of type <class 'torch.Tensor'>", "W0103"),
+        ("model_path must not be empty. Ensure that a path is provided", "W0406"),
+        ("Specified provider 'CUDAExecutionProvider' is not in available provider names.", "W0501"),
+    ],
+)
+def test_a_fragment_of_a_message_leads_to_its_code(message, code):
+    (found,) = explain(message)
+
+    assert code in found.codes

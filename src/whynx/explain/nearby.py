@@ -126,13 +126,12 @@ class Search:
         if first is None or second is None or (relation == "multiple of" and second == 0):
             return None
         gap = first % second if relation == "multiple of" else first - second
+        gap = -gap if relation == "at most" else gap
         by_name = {str(axis): dim for axis, dim in self._symbols.items()}
         value = substitute(gap, lambda atom: by_name.get(atom.name, atom.example))
         if not isinstance(value, Expr):
             return None
-        return Guard(
-            -value if relation == "at most" else value, relation not in ("at least", "at most"), False
-        )
+        return Guard(value, relation not in ("at least", "at most"), False)
 
     def _reached(self, sizes: Mapping[Dimension, Dim], resized: Container[str] = ()) -> list[Scope]:
         """The parts of an analysis that every run goes through, and those on the way to the fault."""

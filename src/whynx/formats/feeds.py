@@ -18,7 +18,7 @@ from whynx.diagnostics.codes.files import BAD_FEED_FILE
 from whynx.formats.archive import ZIP_ERRORS
 from whynx.formats.arrays import read_npy, read_npz, read_safetensors
 from whynx.formats.external import ExternalFiles
-from whynx.formats.identify import decode
+from whynx.formats.identify import is_binary
 from whynx.formats.literals import read_json, typed_value
 from whynx.formats.pickles import read_pickle
 from whynx.formats.source import Source, open_source
@@ -27,10 +27,17 @@ from whynx.formats.types import MapType, text
 from whynx.formats.weight import as_text
 
 _FORMS = "feeds come as .npz, NAME=FILE.npy, .json, .pb, .safetensors, .pkl or a test_data_set folder"
+_MEDIA = {
+    rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP": "an image",
+    rb"RIFF....WAVE|fLaC|OggS|ID3": "a sound recording",
+    rb"[-+.\deE]+[,;\t ]+[-+.\d]": "a table of numbers in plain text",
+}
+_PREPARE = "read it and prepare it as in training, then save the array with np.save"
+_SPELLED_OUT = re.compile(r'-?\d+(\.\d+)?([eE][-+]?\d+)?|true|false|\[.*\]|".*"', re.DOTALL)
 
 
 def read_feeds(specs: Iterable[str | os.PathLike[str]], model: ir.Model) -> dict[str, Any]:
-    """The feeds in some files, by input name. Each spec is a file, `NAME=FILE` or a `test_data_set` folder.
+    """The feeds in some files, by input name. A spec is a file, a folder, `NAME=FILE` or `NAME=JSON`.
 
     Values with no name go to the inputs that are still open, in the model's order. Arrays keep the type that
     they were saved with, so that the session can judge it.
@@ -38,6 +45,11 @@ def read_feeds(specs: Iterable[str | os.PathLike[str]], model: ir.Model) -> dict
     feeds = _Feeds(model.graph)
     for spec in specs:
         name, path = _split(os.fspath(spec), feeds.types)
+        if name is not None and _SPELLED_OUT.fullmatch(path) and not os.path.exists(path):
+            source = Source.of_bytes(path.encode(), f"the value of {name}")
+            with _blaming(source):
+                feeds.add(source, name)
+            continue
         for file in _test_data(path) if name is None and os.path.isdir(path) else [path]:
             with open_source(file) as source, _blaming(source):
                 feeds.add(source, name)
@@ -95,7 +107,11 @@ class _Feeds:
             self._add_table(read_safetensors(data), name)
         elif head.startswith(b"\x80") or (head.startswith((b"(", b"]", b"}")) and data.endswith(b".")):
             self._add_literal(read_pickle(data), name)
-        elif re.search("[\0-\x08\x0e-\x1f]", decode(head)):
+        elif media := next(
+            (what for start, what in _MEDIA.items() if re.match(start, head, re.DOTALL)), None
+        ):
+            raise source.refuse(BAD_FEED_FILE, f"is {media}, not a file of arrays", help=_PREPARE)
+        elif is_binary(head):
             self._add_protobuf(source, data, name)
         else:
             self._add_literal(read_json(data), name)

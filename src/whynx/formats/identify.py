@@ -82,10 +82,13 @@ def identify(source: Source) -> Format:
     for pattern, foreign in _BINARY.items():
         if re.match(pattern, head, re.DOTALL):
             raise refuse_foreign(source, foreign)
-    start = decode(head)
-    if re.search("[\0-\x08\x0e-\x1f]", start[:256]):
-        return "onnx"
-    return _text_format(source, start.lstrip())
+    return "onnx" if is_binary(head) else _text_format(source, decode(head).lstrip())
+
+
+def is_binary(head: bytes) -> bool:
+    """Raw numbers can pass for UTF-16 or UTF-32, but every text that whynx reads opens with ASCII."""
+    start = decode(head)[:256]
+    return bool(re.search("[\0-\x08\x0e-\x1f]", start)) or (b"\0" in head[:4] and not start[:1].isascii())
 
 
 def _text_format(source: Source, start: str) -> Format:
@@ -99,6 +102,8 @@ def _text_format(source: Source, start: str) -> Format:
         return "text"
     if re.match(rf"({_MODEL_FIELDS})\s*[:{{]", code):
         return "textproto"
+    if re.match(r"CA[A-Za-z0-9+/]{62}", start):  # a model opens with the byte 08 and a small IR version
+        raise refuse_foreign(source, Foreign("Base64 text", "decode it: base64 -d FILE > model.onnx"))
     raise refuse_foreign(source, Foreign("plain text", _AGAIN), f": it starts with {start[:80].strip()!r}")
 
 
