@@ -12,6 +12,7 @@ import onnx_ir as ir
 from whynx import codegen as cg
 from whynx.kernels.expressions import Expression, apply, cast, literal, operand, where
 from whynx.ops.private.chains import Link
+from whynx.ops.registry import PRIVATE
 from whynx.rewrites import TypedGraph
 from whynx.rewrites.typed import is_plain
 from whynx.shapes import DType, Info
@@ -117,6 +118,14 @@ def _leaky(operator: Any, to: cg.Scalar, x: Expression, slope: Expression) -> Ex
     return apply("leaky_relu", x, slope)
 
 
+def _encode(operator: Any, to: cg.Scalar, steps: Expression, zero: Expression | None = None) -> Expression:
+    codes, limits = apply("round", steps), np.iinfo(operator.to)
+    codes = codes if zero is None else apply("add", codes, zero)
+    for test, limit in (("greater", literal(limits.min)), ("less", literal(limits.max))):
+        codes = where(apply(test, codes, limit), codes, limit)
+    return cast(cast(codes, cg.i32), to)
+
+
 def _fold(name: str, *operands: Expression) -> Expression:
     return reduce(partial(apply, name), operands)
 
@@ -128,6 +137,7 @@ FORMULAS: dict[str, Formula] = {
     "Celu": _in_float32(lambda op, x: apply("celu", x, op.alpha)),
     "Clip": _clip,
     "Elu": _in_float32(lambda op, x: apply("elu", x, op.alpha)),
+    "Encode": _encode,
     "Gelu": lambda op, to, x: apply("gelu_tanh" if op.approximate == "tanh" else "gelu", x),
     "HardSigmoid": _in_float32(lambda op, x: apply("hard_sigmoid", x, op.alpha, op.beta)),
     "IsInf": _is_infinite,
@@ -186,7 +196,7 @@ def _usual_limit(limit: Expression, info: Info) -> Expression:
 
 
 def has_formula(graph: TypedGraph, node: ir.Node) -> bool:
-    if node.domain or node.op_type not in FORMULAS:
+    if node.domain not in ("", PRIVATE) or node.op_type not in FORMULAS:
         return False
     present = [value for value in node.inputs if value is not None]
     infos, result = [graph.info(value) for value in present], graph.info(node.outputs[0])

@@ -24,6 +24,8 @@ def as_type(graph: TypedGraph, value: ir.Value, dtype: DType = FLOAT32) -> ir.Va
 
 def along(graph: TypedGraph, parameter: ir.Value, later_axes: int = 0) -> ir.Value:
     """A scale or a zero point in float32: a scalar, or along an axis that has that many after it."""
+    if (number := graph.scalar(parameter)) is not None:  # the usual case needs no nodes to fold
+        return graph.new_weight(number, FLOAT32)
     info = graph.info(parameter)
     if info.ndim and (info.size == 1 or (info.ndim == 1 and later_axes)):
         sizes = [] if info.size == 1 else [-1, *[1] * later_axes]
@@ -31,13 +33,9 @@ def along(graph: TypedGraph, parameter: ir.Value, later_axes: int = 0) -> ir.Val
     return as_type(graph, parameter)
 
 
-def _encoded(graph: TypedGraph, steps: ir.Value, zero: ir.Value | None, dtype: DType) -> ir.Value:
-    """The codes for values that are already divided by their scale. NaN gives the least."""
-    low, high = (graph.new_weight(limit, FLOAT32) for limit in (np.iinfo(dtype).min, np.iinfo(dtype).max))
-    codes = plus(graph, graph.add("Round", steps), zero)
-    for test, limit in (("Greater", low), ("Less", high)):
-        codes = graph.add("Where", graph.add(test, codes, limit), codes, limit)
-    return as_type(graph, as_type(graph, codes, np.dtype(np.int32)), dtype)
+def encoded(graph: TypedGraph, steps: ir.Value, zero: ir.Value | None, dtype: DType) -> ir.Value:
+    """The codes for values that are already divided by their scale."""
+    return graph.add("ai.whynx.Encode", steps, zero, to=dtype)
 
 
 def _linear_parameters(graph: TypedGraph, node: ir.Node) -> tuple[ir.Value, ir.Value | None] | None:
@@ -57,7 +55,7 @@ def spell_out_quantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if graph.operator(node).precision or (parameters := _linear_parameters(graph, node)) is None:
         return None
     scale, zero = parameters
-    return _encoded(graph, graph.add("Div", as_type(graph, operand(node)), scale), zero, dtype)
+    return encoded(graph, graph.add("Div", as_type(graph, operand(node)), scale), zero, dtype)
 
 
 @rule(Stage.CANONICAL, "DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -90,9 +88,7 @@ def spell_out_linear_product(graph: TypedGraph, node: ir.Node) -> ir.Value | Non
         return None
     factor = graph.add("Mul", along(graph, a_scale, 1), along(graph, b_scale))
     factor, offset = graph.add("Div", factor, along(graph, scale)), along(graph, zero)
-    return _encoded(
-        graph, scaled_product(graph, factor, a, b, a_zero, b_zero), offset, graph.info(zero).dtype
-    )
+    return encoded(graph, scaled_product(graph, factor, a, b, a_zero, b_zero), offset, graph.info(zero).dtype)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.MatMulIntegerToFloat")
@@ -140,7 +136,7 @@ def spell_out_linear_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     offset = zero and along(graph, zero)
     sums = plus(graph, graph.add("MatMulInteger", a, b, a_zero, b_zero), addend)
     steps = graph.add("Mul", as_type(graph, sums), factor)
-    return steps if zero is None else _encoded(graph, steps, offset, graph.info(zero).dtype)
+    return steps if zero is None else encoded(graph, steps, offset, graph.info(zero).dtype)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.QAttention")

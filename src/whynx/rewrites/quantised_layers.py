@@ -10,7 +10,7 @@ import onnx_ir as ir
 from whynx.ops.integer_products import EXACT_IN_FLOAT32
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.convolutions import EXACT_SUMS, window_attributes
-from whynx.rewrites.quantised import along, as_type
+from whynx.rewrites.quantised import along, as_type, encoded
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import FLOAT32, INT32, INT64, Array
@@ -45,12 +45,11 @@ def _decoded(graph: TypedGraph, codes: ir.Value, scale: ir.Value, zero: ir.Value
     return graph.add("Mul", _centred(graph, codes, zero), along(graph, scale))
 
 
-def _encoded(
+def _quantised(
     graph: TypedGraph, node: ir.Node, values: ir.Value, scale: ir.Value, zero: ir.Value | None
 ) -> ir.Value:
-    zero = zero or graph.new_weight(0, graph.info(node.outputs[0]).dtype)
-    scalar_zero = graph.add("Reshape", zero, graph.new_weight([], INT64))
-    return graph.add("QuantizeLinear", values, along(graph, scale), scalar_zero)
+    steps = graph.add("Div", values, along(graph, scale))
+    return encoded(graph, steps, zero and along(graph, zero), graph.info(node.outputs[0]).dtype)
 
 
 @rule(Stage.CANONICAL, *(f"com.microsoft.{name}" for name in _TWINS))
@@ -66,7 +65,7 @@ def decode_operands(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     values = [_decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3)]
     attributes = {name: value for name in names if (value := getattr(settings, name)) not in (None, ())}
     result = graph.add(node.op_type.removeprefix("QLinear"), *values, **attributes)
-    return _encoded(graph, node, result, scale, zero)
+    return _quantised(graph, node, result, scale, zero)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.QLinearConcat")
@@ -75,7 +74,7 @@ def decode_parts(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if not _are_bytes(graph, zero, *triples[::3]):
         return None
     parts = (_decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3))
-    codes = [_encoded(graph, node, part, scale, zero) for part in parts]
+    codes = [_quantised(graph, node, part, scale, zero) for part in parts]
     return graph.add("Concat", *codes, axis=graph.operator(node).axis)
 
 
@@ -105,7 +104,7 @@ def linear_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         )
     factor = graph.add("Mul", along(graph, x_scale), along(graph, w_scale, spatial))
     steps = graph.add("Mul", as_type(graph, sums), graph.add("Div", factor, along(graph, scale)))
-    return _encoded(graph, node, steps, graph.new_weight(1, FLOAT32), zero)
+    return encoded(graph, steps, along(graph, zero), graph.info(zero).dtype)
 
 
 def _exact_sums(
