@@ -162,7 +162,8 @@ def test_a_size_suggested_for_a_fault_in_a_body_mends_that_fault(body):
 
     found = failure(model, {"x": zeros(3, 9)})
 
-    assert found.headline == "x has size 9 on axis 1 (width), but this model works only with 4"
+    limited = "this branch of the model" if "If<" in body else "this model"
+    assert found.headline == f"x has size 9 on axis 1 (width), but {limited} works only with 4"
     assert [way["sizes"] for way in found.facts["would_work"]] == [[4]]
 
 
@@ -205,3 +206,25 @@ def test_minus_one_beside_an_empty_axis_is_said_to_have_no_solution():
     found = failure(model, {"x": zeros(2, 4), "keep": np.zeros(2, bool)})
 
     assert found.headline.endswith("is 0, but Reshape (output y) cannot work out a -1 beside a size of 0")
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_size_is_traced_through_the_pieces_of_a_sequence(keepdims):
+    model = parse(
+        f"""g (float[n, width] x) => (y) {{
+            rows = SplitToSequence<keepdims = {keepdims}>(x) row = SequenceAt(rows, first) y = MatMul(row, w)
+        }}""",
+        first=np.int64(0),
+        w=zeros(4, 4),
+    )
+
+    assert failure(model, {"x": zeros(3, 9)}).source == Dimension("x", 1)
+
+
+def test_a_least_size_behind_a_stride_is_called_the_least():
+    model = parse(
+        "g (float[1, 1, t] x) => (y) { a = MaxPool<kernel_shape = [2], strides = [2]>(x) y = Conv(a, w) }",
+        w=zeros(1, 1, 3),
+    )
+
+    assert failure(model, {"x": zeros(1, 1, 3)}).headline.endswith("needs at least 6")

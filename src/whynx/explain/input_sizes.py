@@ -32,6 +32,12 @@ def axes_have(scene: Scene, group: Group) -> str:
     return f"{short(axis.name)} has size {size} on axis {axis.axis}{f' ({short(name)})' if name else ''}"
 
 
+def the_model(scene: Scene) -> str:
+    """What holds in one branch need not hold in the other."""
+    callers = (frame.caller.node.op_type for frame in scene.site.frame.outwards() if frame.caller)
+    return "this branch of the model" if "If" in callers else "this model"
+
+
 def model_takes(option: Option) -> str:
     if option.span:
         return f"takes only sizes from {option.span[0]} to {option.span[1]}"
@@ -62,7 +68,7 @@ def too_long(
     cuts = [f"feeds[{a.name!r}] = feeds[{a.name!r}][{':, ' * a.axis}:{most}]" for a in group[:4]]
     return scene.diagnostic(
         TOO_LONG,
-        f"{axes_have(scene, group)}, but this model takes at most {most}",
+        f"{axes_have(scene, group)}, but {the_model(scene)} takes at most {most}",
         before,
         help=["split it into pieces, or cut it short:", *cuts],
         facts={**(facts or {}), "size": size, "most": most},
@@ -83,7 +89,7 @@ def one_size_only(
     axis, only = option.group[0], option.sizes[0]
     own = [other for other in option.group if other.name == axis.name]
     sizes = " × ".join([str(only)] * len(own))
-    headline = f"{axes_have(scene, option.group)}, but this model works only with {sizes}"
+    headline = f"{axes_have(scene, option.group)}, but {the_model(scene)} works only with {sizes}"
     advice, repairs = [suggestion(option)], []
     shape = scene.history.feeds[axis.name].shape
     if own == [Dimension(axis.name, 1)] and len(shape) >= 3 and shape[-1] == only:

@@ -184,13 +184,14 @@ class Search:
         period = None
         if below and above and below % (step := above - below) == 0 and step > 1:
             period = step if list(islice(upwards, 2)) == [above + step, above + 2 * step] else None
-        span = None
+        span, is_bounded = None, not low <= size <= high
         if below is None or above is None:
             run = [below or above or 0, *islice(downwards if below else upwards, SHORT_RUN)]
             if len(run) <= SHORT_RUN and max(run) - min(run) < len(run) and min(run) > 1:
                 span = min(run), max(run)
+            is_bounded |= below is None and size <= REACH and max(run) - min(run) == SHORT_RUN == len(run) - 1
         is_only = low == high or (span is not None and span[0] == span[1])
-        return Option(group, below, above, not low <= size <= high, is_only, period, along, span)
+        return Option(group, below, above, is_bounded, is_only, period, along, span)
 
     def _candidates(
         self, group: Group, sizes: Mapping[Dimension, int]

@@ -20,6 +20,7 @@ from whynx.explain.input_sizes import (
     one_size_only,
     perhaps_baked,
     suggestion,
+    the_model,
     too_long,
 )
 from whynx.explain.nearby import Option, Search
@@ -98,7 +99,7 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
             headline = f"{short(axis.name)} is too small at {list(shape)}: {needs}"
         else:
             headline, notes = (
-                f"{axes_have(scene, option.group)}, but this model {model_takes(option)}",
+                f"{axes_have(scene, option.group)}, but {the_model(scene)} {model_takes(option)}",
                 explained,
             )
     suspects: list[Element | Dimension] = [*elements, *(option.group[0] for option in options), *axes]

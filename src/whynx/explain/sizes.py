@@ -18,6 +18,7 @@ from whynx.diagnostics.faults import Axis, Count, Derived, Entry, Fault, Setting
 from whynx.explain.elements import ElementTracer, stacked_pieces
 from whynx.explain.history import Argument, Birth, Supplied, arrays_in
 from whynx.ops.base import Operator
+from whynx.ops.containers import SplitToSequence
 from whynx.shapes import (
     LARGEST_SIZE,
     Array,
@@ -199,7 +200,11 @@ class SizeTracer:
 
     def _without_rule(self, birth: Birth, question: Question, value: int) -> Answering:
         action, first = birth.step.action, next(arrays_in(birth.operands), None)
-        if question.kind == "axis" and first is not None and first.ndim == question.array.ndim:
+        if question.kind == "axis" and first is not None and isinstance(action, SplitToSequence):
+            cut, is_dropped = action.axis % first.ndim, question.array.ndim < first.ndim
+            if (axis := question.index + (is_dropped and question.index >= cut)) != cut:
+                return (yield Question("axis", first, axis))
+        elif question.kind == "axis" and first is not None and first.ndim == question.array.ndim:
             same_axis = yield Question("axis", first, question.index)
             if isinstance(action, Operator) and _shapes_decide(action, birth.operands):
                 return same_axis if first.shape[question.index] == value else merged(None, [same_axis], birth)
