@@ -47,3 +47,20 @@ def test_a_load_analyses_a_flat_model_once(monkeypatch, rows):
     x = np.arange(-2, rows * 4 - 2, dtype=np.float32).reshape(rows, 4)
     y, size = session.run(None, {"x": x})
     assert y.tolist() == np.maximum(x, 0).ravel().tolist() and size.tolist() == [rows * 4]
+
+
+def test_nodes_that_differ_only_in_an_attribute_or_a_constant_get_their_own_shapes():
+    model = onnx.parser.parse_model("""
+    <ir_version: 8, opset_import: ["": 17]>
+    g (float[n, 4] x) => (float[?, ?] a, float[?, ?] b, float[?, ?] c, float[?, ?] d, float[?, ?] e) {
+        by_two = Constant<value_ints = [-1, 2]>()
+        by_one = Constant<value_ints = [-1, 1]>()
+        a = Concat<axis = 0>(x, x)
+        b = Concat<axis = 1>(x, x)
+        c = Concat<axis = 0>(x, x)
+        d = Reshape(x, by_two)
+        e = Reshape(x, by_one)
+    }
+    """)
+    results = whynx.InferenceSession(model.SerializeToString()).run(None, {"x": np.ones((3, 4), np.float32)})
+    assert [result.shape for result in results] == [(6, 4), (3, 8), (6, 4), (6, 2), (12, 1)]

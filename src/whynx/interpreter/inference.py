@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ from whynx.shapes.dims import next_serial
 
 MOST_ENTRIES = 256  # into one body; each loop around it may double them, as it widens what it carries
 READ_LIMIT = 32  # the most integers of one operand that become symbols
+_PLAIN_ATTRIBUTES = frozenset(ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "STRING"))
 
 
 class Place(NamedTuple):
@@ -70,6 +71,7 @@ class Scope:
         self.children: dict[tuple[ir.Node, ir.Graph], Scope] = {}
         self.faults: list[Fault] = []  # each with a `Place` as its site
         self._read: dict[ir.Value, Info] = {}  # with symbols for their integers
+        self._answers: dict[Hashable, list[Info]] = {}  # the guards that each one needed still stand
 
     def info(self, value: ir.Value) -> Info:
         return self.operand(value) or UNKNOWN
@@ -122,13 +124,21 @@ class Scope:
         """Describe one node's results. Call it inside `with scope.assumptions`."""
         step = self.body.step(node)
         operands = [self._known_operand(value) for value in step.inputs]
-        bindings = Bindings()
+        question = _question(step, operands)
+        if (answer := self._answers.get(question)) is not None:
+            for value, info in zip(step.outputs, answer):  # a fault tells its operands apart by identity
+                self.infos[value] = Info(info.element_type, info.dims, info.content)
+            return
+        bindings, is_answered = Bindings(), False
         results: list[Info] = []
         first_local = next_serial()
         try:
             while True:
                 try:
                     results = self._apply(step, operands, follow_content=not bindings.reads)
+                    is_answered = len(results) == len(step.outputs) and all(
+                        r.kind == "tensor" for r in results
+                    )
                     break
                 except Undecidable as undecidable:
                     if not self._read_content(undecidable, step, operands, bindings):
@@ -142,6 +152,8 @@ class Scope:
         except Exception:  # an ill-formed node tells nothing; the checks or a run will name what is wrong
             results = _types_only(step, operands)
         self._record(step, results, bindings, first_local)
+        if question and is_answered and not bindings.reads and not bindings.sizes:
+            self._answers[question] = [self.info(value) for value in step.outputs]
 
     def _known_operand(self, value: ir.Value | None) -> Info | None:
         info = self.operand(value)
@@ -233,6 +245,32 @@ class _Describer(NamedTuple):
 
     def describe(self, graph: ir.Graph, arguments: Sequence[Info]) -> list[Info]:
         return self.scope.enter(self.node, self.scope.body.subgraph(graph), arguments)
+
+
+def _question(step: Step, operands: Sequence[Info | None]) -> Hashable:
+    """All that a node's results depend on, so that a model's repeated layers are worked out once.
+
+    None where that is not cheap to spell.
+    """
+    action = step.action
+    if not operands or not isinstance(action, Operator) or action.uses_context:
+        return None
+    parts: list[object] = [type(action), action.signature, len(step.outputs)]
+    for attribute in step.node.attributes.values():
+        if attribute.type not in _PLAIN_ATTRIBUTES or attribute.ref_attr_name is not None:
+            return None
+        parts.append((attribute.name, repr(attribute.value)))
+    for info in operands:
+        if info is None:
+            parts.append(None)
+        elif info.kind != "tensor" or ((content := info.content) is not None and content.size > READ_LIMIT):
+            return None
+        elif content is None:
+            parts.append((info.element_type, info.dims))
+        else:
+            items = tuple(content.flat) if content.dtype.hasobject else content.tobytes()
+            parts.append((info.element_type, info.dims, items))
+    return tuple(parts)
 
 
 def _types_only(step: Step, operands: Sequence[Info | None]) -> list[Info]:
