@@ -197,7 +197,7 @@ def _hardmax(x: Array, axes: Axes) -> Any:
 
 @operator("Softmax")
 class Softmax(Normalises):
-    formula = staticmethod(softmax)
+    formula: ClassVar[Callable[[Array, Axes], Any]] = staticmethod(softmax)
 
     def run(self, data: Array) -> Array:
         if data.dtype != np.float16 or not data.size:
