@@ -200,10 +200,12 @@ class Softmax(Normalises):
     formula: ClassVar[Callable[[Array, Axes], Any]] = staticmethod(softmax)
 
     def run(self, data: Array) -> Array:
-        if data.dtype != np.float16 or not data.size:
-            return super().run(data)
-        # The spec's function body rounds the powers and their sum to float16. We spare the sum its overflow.
+        if not data.size:
+            return data
         x, axes = widened(data), self.reduced_axes(data)
+        if data.dtype != np.float16:
+            return np.asarray(softmax(x, axes), data.dtype)
+        # The spec's function body rounds the powers and their sum to float16. We spare the sum its overflow.
         powers = widened(np.exp(x - x.max(axes, keepdims=True)).astype(data.dtype))
         total = powers.sum(axes, keepdims=True)
         rounded = widened(total.astype(data.dtype))
