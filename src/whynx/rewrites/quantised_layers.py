@@ -55,7 +55,7 @@ def _quantised(
 @rule(Stage.CANONICAL, *(f"com.microsoft.{name}" for name in _TWINS))
 def decode_operands(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     (count, names), settings = _TWINS[node.op_type], graph.operator(node)
-    if not _are_bytes(graph, operand(node)) or getattr(settings, "channels_last", False):
+    if not _are_bytes(graph, operand(node)) or vars(settings).get("channels_last"):
         return None
     if node.op_type == "QLinearSoftmax" and settings.opset < 13:
         rank = graph.info(operand(node)).ndim
