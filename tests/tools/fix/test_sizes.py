@@ -93,6 +93,21 @@ def test_a_size_that_is_declared_free_is_found_from_the_diagnostic(tmp_path):
     assert "at batch = 9, its outputs are those of 3 runs of the original" in fixed.checks
 
 
+def test_a_free_axis_leaves_a_constant_of_its_size_alone(tmp_path):
+    body = "zeros = ConstantOfShape(count) y = Concat<axis = 0>(zeros, x)"
+    original = model(2, 6, body, 3, declared="n", count=[2, 6, 8])
+    _, freed = mended(original, tmp_path, {"x": normal(2, 6, 8)}, dynamic={("x", 0): "rows"})
+    assert oracle(freed, {"x": normal(5, 6, 8)})[0].shape == (7, 6, 8)
+
+
+def test_a_resized_image(tmp_path):
+    def build(height):
+        return model(1, height, 'y = Resize(x, "", "", sizes)', 3, sizes=[1, 2 * height, 8])
+
+    _, freed = mended(build(4), tmp_path, dynamic={("x", 1): "height"})
+    assert_close(oracle(freed, {"x": normal(1, 7, 8)}), oracle(build(7), {"x": normal(1, 7, 8)}))
+
+
 def test_rows_that_affect_each_other_get_a_warning(tmp_path):
     fixed, _ = mended(model(1, 6, "y = Softmax<axis = 0>(x)", 3), tmp_path, dynamic={("x", 0): "batch"})
     assert [(each.code.id, each.severity) for each in fixed.diagnostics] == [("W0754", "warning")]

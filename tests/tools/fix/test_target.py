@@ -86,6 +86,7 @@ def test_expansion_equals_onnxruntimes_fused_operator(op_type, operands, setting
             "s = Shape<start = 1>(x) c = Cast<to = 1>(s) h = HardSwish(x) r = ReduceSum(c) y = Add(h, r)",
         ),
         (21, 13, "a, y = Split<axis = 2, num_outputs = 2>(x)"),
+        (21, 13, "n = Constant<value_ints = [6, 8]>() y = Reshape<allowzero = 1>(x, n)"),
         (13, 11, "y = Softmax<axis = 1>(x)"),
         (11, 18, "s = Softmax<axis = 1>(x) y = ReduceMax<axes = [0]>(s)"),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
@@ -50,6 +51,9 @@ def _convert(editor: Editor, scope: Scope, node: ir.Node, version: int) -> None:
     old, new = (signature_of("", node.op_type, opset) for opset in (editor.opset, version))
     if old.schema is None or old.version == new.version:
         return
+    sizes = scope.operand(node.inputs[-1]) if node.op_type == "Reshape" and version < 14 else None
+    if sizes and sizes.is_constant and np.asarray(sizes.content).all():
+        node.attributes.pop("allowzero", None)  # with no 0 among the sizes, it says nothing
     if node.op_type == "Constant" and "value" not in node.attributes:
         if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
             node.attributes.clear()

@@ -13,7 +13,7 @@ from whynx.diagnostics import Diagnostic, Dimension
 from whynx.diagnostics.codes.repairs import STAYS_BAKED
 from whynx.explain.words import counted, listed, short
 from whynx.rewrites.repairs.annotations import refresh_annotations
-from whynx.rewrites.repairs.dynamic import make_dynamic
+from whynx.rewrites.repairs.dynamic import make_dynamic, name_axes
 from whynx.rewrites.repairs.structure import drop_unread
 from whynx.tools.fix.job import Freed, Job, outcome, refusal, refusing
 from whynx.tools.fix.standard import make_editable
@@ -94,6 +94,8 @@ def free_sizes(job: Job, groups: Groups) -> None:
             raise bad_argument(
                 f"{listed(axes)} cannot be {name}: the model has {listed(sorted(sizes))} there"
             )
+        if _is_free_already(job, axes, name, *sizes):
+            continue
         advice = "name every input that has this size", "or export again with the axis marked as dynamic"
         with refusing(STAYS_BAKED, f"{listed(axes)} cannot be freed", *advice):
             nodes, other = make_dynamic(job.model, axes, name, shapes)
@@ -104,6 +106,18 @@ def free_sizes(job: Job, groups: Groups) -> None:
         job.record("make_dynamic", f"let {listed(axes)} be {name} in place of {size}{where if nodes else ''}")
     drop_unread(job.model)
     refresh_annotations(job.model)
+
+
+def _is_free_already(job: Job, axes: list[Dimension], name: str, size: int) -> bool:
+    """Then a constant that equals the size does so by chance. A size of 1 proves nothing: it broadcasts."""
+    declared = _declared(job.model)
+    if size == 1 or any(isinstance(declared[axis], int) for axis in axes):
+        return False
+    if isinstance(outcome(job.model, resized(job.exported, axes, size + 1)), Diagnostic):
+        return False
+    name_axes(job.model, axes, name)
+    job.record("make_dynamic", f"call {listed(axes)} {name}: it is free already")
+    return True
 
 
 def _find_export(job: Job, groups: Groups) -> Diagnostic | None:

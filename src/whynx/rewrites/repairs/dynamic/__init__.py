@@ -42,7 +42,12 @@ def make_dynamic(
     for node, edit in edits:
         operand = edit.write(editor.at(node), node, inputs[axes[0].name], axes[0].axis)
         node.replace_input_with(edit.operand, operand)
-    for axis in axes:
-        dims = list(inputs[axis.name].shape or [None] * len(shapes[axis.name]))
-        inputs[axis.name].shape = ir.Shape([*dims[: axis.axis], name, *dims[axis.axis + 1 :]])
+    name_axes(model, axes, name)
     return list(dict.fromkeys(label_of(node) for node, _ in edits)), other
+
+
+def name_axes(model: ir.Model, axes: Sequence[Dimension], name: str) -> None:
+    for value in model.graph.inputs:
+        if value.shape is not None:
+            dims = enumerate(value.shape)
+            value.shape = ir.Shape(name if Dimension(value.name or "", i) in axes else dim for i, dim in dims)
