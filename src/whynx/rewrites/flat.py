@@ -16,11 +16,16 @@ from whynx.interpreter.provenance import set_sources
 from whynx.ops.constants import Constant, Identity
 from whynx.ops.registry import PRIVATE
 from whynx.rewrites.inline import copy_node, output_nodes
+from whynx.rewrites.sequences import SEQUENCE_READERS
+from whynx.rewrites.typed import is_a
 from whynx.shapes import BOOL, INT64
 
 
 def is_flat(model: ir.Model) -> bool:
-    return not model.functions and not any(list(subgraphs_of(node)) for node in model.graph)
+    """Whether nothing in the model has to be inlined or dissolved before the engine's analysis."""
+    return not model.functions and not any(
+        is_a(node, *SEQUENCE_READERS) or list(subgraphs_of(node)) for node in model.graph
+    )
 
 
 def analysed_copy(original: Scope, outputs: Sequence[ir.Value]) -> Scope:

@@ -17,9 +17,11 @@ from whynx.ops.registry import NEWEST_OPSETS
 from whynx.rewrites.typed import is_a
 from whynx.shapes import INT64
 
+SEQUENCE_READERS = ("SequenceAt", "ConcatFromSequence")
+
 
 def dissolve_sequences(root: ir.Graph) -> None:
-    for node in [node for node in root.all_nodes() if is_a(node, "SequenceAt", "ConcatFromSequence")]:
+    for node in [node for node in root.all_nodes() if is_a(node, *SEQUENCE_READERS)]:
         result = _item(node) if node.op_type == "SequenceAt" else _joined(node)
         if result is not None:
             node.outputs[0].replace_all_uses_with(result)
