@@ -19,11 +19,17 @@ def operators():
     versions = {}
     for schema in onnx.defs.get_all_schemas_with_history():
         versions.setdefault((schema.domain, schema.name), []).append(schema.since_version)
+    # Other tests register operators of their own.
+    shipped = {
+        key: starts
+        for key, starts in definitions().items()
+        if any(definition.__module__.startswith("whynx.ops") for definition in starts.values())
+    }
     sections = []
-    for domain in sorted({domain for domain, _ in definitions()} - {PRIVATE}):
+    for domain in sorted({domain for domain, _ in shipped} - {PRIVATE}):
         rows = [
             (name, ", ".join(map(str, sorted(versions.get((domain, name), starts)))))
-            for (own, name), starts in sorted(definitions().items())
+            for (own, name), starts in sorted(shipped.items())
             if own == domain
         ]
         newest = f", up to opset {NEWEST_OPSETS[domain]}" if domain in NEWEST_OPSETS else ""
