@@ -15,7 +15,7 @@ from benchmarks.models import Case
 from benchmarks.models.case import load_feeds
 from benchmarks.runtimes import REFERENCE, RUNTIMES
 
-ROUNDS = 5
+ROUNDS = 11
 
 
 @dataclass

@@ -23,7 +23,7 @@ TOLERANCES = {"piper": 2e-3}
     "client", ["fastembed", "optimum", "piper", "rapidocr", "magika", "silero_vad", "faster_whisper"]
 )
 def test_same_results_as_on_onnxruntime(client, tmp_path):
-    if importlib.util.find_spec(client) is None:
+    if not all(map(importlib.util.find_spec, (client, "piper"))):  # piper speaks to the voice detectors
         pytest.skip("needs the clients extra")
 
     def record(runtime, *launcher):

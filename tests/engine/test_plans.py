@@ -197,3 +197,10 @@ def test_a_large_weight_is_packed_as_the_model_stores_it(dtype, is_transposed):
         "Gemm", x, w.T if is_transposed else w, bias, constant=[1, 2], transB=is_transposed
     )
     assert check_plan(model, feeds, rtol=2e-3, atol=1e-3)[-1] == "matmul"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_the_mean_of_nothing_stays_in_the_plan(dtype):
+    model, feeds = one_node("ReduceMean", np.zeros((2, 0), dtype), np.array([1]), constant=[1])
+    assert check_plan(model, feeds) == ["reduce"]
+    assert interpret(model, feeds)[0].tolist() == [[0], [0]]

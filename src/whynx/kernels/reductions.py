@@ -30,17 +30,17 @@ def reduce(
     """out[outer, inner] = after(reduction(before(x))), for any number type. `innermost` promises inner = 1.
 
     `before` and `after` take operand 0 of `scalar.computed_as` to that same type. An empty axis gives the
-    reduction's identity, or NaN for a float mean. An integer mean rounds toward zero.
+    reduction's identity, or 0 for a mean. An integer mean rounds toward zero.
     """
     x, out, unchanged = x.of(scalar), out.of(scalar), operand(0, scalar.computed_as)
     term, finish = before or unchanged, after or unchanged
     for axis, result in parallel_axes(outer, length, inner, scalar, innermost=innermost, cycles_per_vector=2):
         total = axis.fold(_FOLDS[reduction], lambda place: evaluate(term, [place.load(x)], place.active))
         if reduction == "mean" and scalar.is_float:
-            total /= length.to(total.scalar)
+            total /= cg.larger(length, 1).to(total.scalar)
         elif reduction == "mean":
             wide = cg.i64 if scalar.kind == "signed" else cg.u64
-            total = cg.divide_toward_zero(total.to(wide), length.to(wide))[0].to(scalar)
+            total = cg.divide_toward_zero(total.to(wide), cg.larger(length, 1).to(wide))[0].to(scalar)
         result.store(out, evaluate(finish, [total], result.active))
 
 

@@ -79,10 +79,6 @@ def reduce(site: Site) -> Tensor:
         site.operator.reduced_axes(*site.operands),
     )
     x = around(site, axes)
-    if fold == "mean":
-        if x.length == 0:
-            raise Unsupported("it is the mean of nothing")
-        site.builder.require(x.length - 1)
     result = _reduced_result(site, axes, x.order)
     kernel = reductions.reduce.specialise(
         reduction=fold,
