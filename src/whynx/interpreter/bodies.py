@@ -90,10 +90,6 @@ class Body:
     def assign(self, node: ir.Node, action: Operator | Body | Fault) -> None:
         self._steps[node] = Step(node, tuple(node.inputs), tuple(node.outputs), action)
 
-    def forget(self, node: ir.Node) -> None:
-        """For a rewrite that has changed `node`."""
-        self._steps.pop(node, None)
-
     def opset_of(self, node: ir.Node) -> int | None:
         opset = node.version or self.opsets.get(node.domain)
         return self.opsets.get("ai.onnx") if opset is None and not node.domain else opset

@@ -95,9 +95,6 @@ class ShapeOf(Operator):
     start: int | None
     end: int | None
 
-    def measured_axes(self, data: Shaped) -> range:
-        return range(data.ndim)[self.start : self.end]
-
     def run(self, data: Array) -> Array:
         return np.array(data.shape[self.start : self.end], INT64)
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from whynx.diagnostics.faults import Axis, BadValue
-from whynx.ops.base import Operator
+from whynx.diagnostics.faults import BadValue
 from whynx.ops.indexing import Trilu
+from whynx.ops.matrices import Det
 from whynx.ops.numerics import widened
-from whynx.ops.origins import reduces
 from whynx.ops.registry import MICROSOFT, operator
-from whynx.ops.require import require_equal, require_rank
 from whynx.shapes import Array, Shape, Shaped
 
 
@@ -20,15 +18,9 @@ class EarlyTrilu(Trilu):
 
 
 @operator("Inverse", domain=MICROSOFT)
-class Inverse(Operator):
-    origin = reduces
-
-    def reduced_axes(self, x: Shaped) -> tuple[int, ...]:
-        return x.ndim - 2, x.ndim - 1
-
+class Inverse(Det):
     def shape(self, x: Shaped) -> Shape:
-        require_rank(x, 2, None)
-        require_equal(Axis(x, x.ndim - 2), Axis(x, x.ndim - 1))
+        super().shape(x)
         return x.shape
 
     def run(self, x: Array) -> Array:
