@@ -75,3 +75,7 @@ hide_values_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON instead of text."
 )
+
+threads_option = click.option(
+    "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
+)

@@ -42,7 +42,7 @@ from whynx.shapes import (
     select,
 )
 
-_BEYOND_ANY_SIZE = 2**48  # clamping to this changes no slice, and keeps expressions clear of overflow
+BEYOND_ANY_SIZE = 2**48  # clamping to this changes no slice, and keeps expressions clear of overflow
 
 
 class Window(NamedTuple):
@@ -52,18 +52,18 @@ class Window(NamedTuple):
 
 
 def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
-    if not isinstance(index, Expr) and abs(index) >= _BEYOND_ANY_SIZE:
+    if not isinstance(index, Expr) and abs(index) >= BEYOND_ANY_SIZE:
         return high if index > 0 else minimum(low, high)
     return minimum(maximum(select(index, index, index + size), low), high)
 
 
 def _window(size: Dim, start: Dim, end: Dim, step: Dim) -> Window:
     if isinstance(step, Expr):
-        stride = minimum(select(step, step, -step), _BEYOND_ANY_SIZE)
+        stride = minimum(select(step, step, -step), BEYOND_ANY_SIZE)
         ahead, back = _window(size, start, end, 1), _window(size, start, end, -1)
         length = ceil_div(select(step, ahead.length, back.length), stride)
         return Window(select(step, ahead.start, back.start), select(step, stride, -stride), length)
-    stride = min(abs(step), _BEYOND_ANY_SIZE)
+    stride = min(abs(step), BEYOND_ANY_SIZE)
     if step > 0:
         first, last = _position(start, size, 0, size), _position(end, size, 0, size)
         return Window(first, stride, ceil_div(maximum(last - first, 0), stride))

@@ -20,20 +20,11 @@ def merge_duplicates(root: TypedGraph) -> None:
             continue
         if all(attribute.type in _SIMPLE for attribute in node.attributes.values()):
             attributes = repr([(name, attribute.value) for name, attribute in node.attributes.items()])
-            operands = tuple(_identity(graph, value) for value in node.inputs)
+            operands = tuple(
+                value and (graph.scope.info(value).content_key() or value) for value in node.inputs
+            )
             key = (graph, node.domain, node.op_type, node.version, len(node.outputs), attributes, operands)
             first = seen.setdefault(key, node)
             if first is not node and first.graph is not None:
                 graph.added = []
                 graph.replace(node, first.outputs)
-
-
-def _identity(graph: TypedGraph, value: ir.Value | None) -> Hashable:
-    info = None if value is None else graph.scope.info(value)
-    if info is None or info.content is None:
-        return value
-    return (
-        info.element_type,
-        info.dims,
-        tuple(info.content.flat) if info.content.dtype.hasobject else info.content.tobytes(),
-    )

@@ -106,7 +106,7 @@ def _fold_large(graph: TypedGraph, node: ir.Node, folded: Folded) -> None:
         node.meta.get("sources"),
         node.op_type,
         settings,
-        *(_identity(graph, value) for value in operands),
+        *(graph.info(value).content_key() or graph.weight(value) for value in operands),
     )
     weights = [folded.get((identity, index)) for index in range(len(infos))]
     if None in weights:
@@ -126,11 +126,6 @@ def _fold_large(graph: TypedGraph, node: ir.Node, folded: Folded) -> None:
             new.meta["derivation"] = Derivation(operator, operands[0])
         old.replace_all_uses_with(new)
     graph.remove(node)
-
-
-def _identity(graph: TypedGraph, value: ir.Value) -> Hashable:
-    info = graph.info(value)
-    return graph.weight(value) if info.content is None else (info.dtype, info.dims, info.content.tobytes())
 
 
 def _fold_small(

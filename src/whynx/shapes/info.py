@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -100,6 +101,13 @@ class Info:
     @property
     def is_constant(self) -> bool:
         return self.content is not None and not self.is_symbolic
+
+    def content_key(self) -> Hashable:
+        """Equal for tensors of equal content; None where that is unknown."""
+        if self.content is None:
+            return None
+        items = tuple(self.content.flat) if self.content.dtype.hasobject else self.content.tobytes()
+        return self.element_type, self.dims, items
 
     def simplified(self) -> Info:
         if self.is_symbolic:

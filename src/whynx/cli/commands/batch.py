@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from whynx.cli.feeds import parse_sizes
-from whynx.cli.output import FAULT, json_option, print_json
+from whynx.cli.output import FAULT, json_option, print_json, threads_option
 from whynx.diagnostics import escaped
 
 if TYPE_CHECKING:
@@ -95,9 +95,7 @@ def _fill(text: str) -> Any:
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A value to write, inner ones too.")
 @click.option("--null-as-nan", is_flag=True, help="Feed a null as NaN, where the input takes floats.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option(
-    "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
-)
+@threads_option
 @click.option("--hide-values", is_flag=True, help="Leave the data's values out of the rejects' messages.")
 @click.option(
     "--overwrite", is_flag=True, help="Replace an output made with another model, data or settings."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from whynx.cli.feeds import feed_arguments, feeds_for
-from whynx.cli.output import json_option, print_heading, print_json, print_rows
+from whynx.cli.output import json_option, print_heading, print_json, print_rows, threads_option
 
 if TYPE_CHECKING:
     from whynx.engine import Timing
@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 @click.command("profile")
 @click.argument("model")
 @feed_arguments
-@click.option(
-    "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
-)
+@threads_option
 @click.option("--top", type=click.IntRange(min=1), default=20, metavar="N", help="How many steps to list.")
 @click.option("--trace", metavar="FILE.json", help="Write one run as a Chrome trace.")
 @json_option

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from whynx.cli.feeds import feed_arguments, feeds_for
-from whynx.cli.output import hide_values_option, json_option, print_json, print_rows
+from whynx.cli.output import hide_values_option, json_option, print_json, print_rows, threads_option
 
 
 def _require_npz(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
@@ -28,9 +28,7 @@ def _require_npz(context: click.Context, parameter: click.Parameter, path: str |
     metavar="NAME",
     help="A value to return, inner ones too. May be repeated.",
 )
-@click.option(
-    "--threads", type=click.IntRange(min=0), default=0, metavar="N", help="The default is one a core."
-)
+@threads_option
 @hide_values_option
 @json_option
 def command(

@@ -51,10 +51,8 @@ class Cell:
 @contextmanager
 def _inside(site: Site, graph: ir.Graph) -> Iterator[Values]:
     inner = site.graph.subgraphs[site.node][graph]
-    purpose = site.builder.purpose
     with inner.assumptions:
         yield Values(site.builder, inner, site.values)
-    site.builder.purpose = purpose
 
 
 def _run(site: Site, values: Values) -> list[Tensor]:

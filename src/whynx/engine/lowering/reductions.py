@@ -54,10 +54,9 @@ def around(site: Site, axes: Sequence[int]) -> Around:
 
 
 def _number_type(site: Site, *, floats_only: bool = False) -> cg.Scalar:
-    dtype = site.operands[0].dtype
-    scalar = cg.scalar_of(dtype)
-    if scalar is None or scalar == cg.boolean or (floats_only and not scalar.is_float):
-        raise Unsupported(f"no kernel for {type_name(dtype)}")
+    scalar = site.scalar(0)
+    if scalar == cg.boolean or (floats_only and not scalar.is_float):
+        raise Unsupported(f"no kernel for {type_name(site.operands[0].dtype)}")
     return scalar
 
 
