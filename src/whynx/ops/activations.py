@@ -9,6 +9,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis
 from whynx.ops.base import Operator
 from whynx.ops.elementwise import RealFunction, Unary, define
+from whynx.ops.gates import Activation
 from whynx.ops.numerics import gelu, gelu_by_tanh, sigmoid, softplus
 from whynx.ops.origins import elementwise
 from whynx.ops.registry import operator
@@ -16,19 +17,22 @@ from whynx.ops.require import broadcast, require_choice, require_equal
 from whynx.shapes import Array, Shape, Shaped, maximum
 
 define("Relu", Unary, run=lambda x: np.maximum(x, x.dtype.type(0)), on_dims=lambda x: maximum(x, 0))
-define("Sigmoid", RealFunction, formula=sigmoid)
-define("Softplus", RealFunction, formula=softplus)
-define("Softsign", RealFunction, formula=lambda x: x / (1 + np.abs(x)))
 define("Mish", RealFunction, formula=lambda x: x * np.tanh(softplus(x)))
-define("HardSwish", RealFunction, formula=lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
 
 
-@operator("LeakyRelu")
-class LeakyRelu(RealFunction):
-    alpha: float
+class NamedFunction(RealFunction):
+    """The `Activation` of the operator's name. Its parameters are those of three attributes that it has."""
+
+    def prepare(self) -> None:
+        parameters = (getattr(self, name) for name in ("alpha", "beta", "gamma") if hasattr(self, name))
+        self._function = Activation(self.signature.op_type, tuple(parameters))
 
     def formula(self, x: Array) -> Any:
-        return np.where(x < 0, self.alpha * x, x)
+        return self._function(x)
+
+
+for _name in ("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Selu", "Sigmoid", "Softplus", "Softsign"):
+    define(_name, NamedFunction)
 
 
 @operator("ThresholdedRelu")
@@ -39,38 +43,12 @@ class ThresholdedRelu(RealFunction):
         return np.where(x > self.alpha, x, 0)  # the one exception: the spec gives 0 for all else
 
 
-@operator("Elu")
-class Elu(RealFunction):
-    alpha: float
-
-    def formula(self, x: Array) -> Any:
-        return np.where(x < 0, self.alpha * np.expm1(x), x)
-
-
-@operator("Selu")
-class Selu(RealFunction):
-    alpha: float
-    gamma: float
-
-    def formula(self, x: Array) -> Any:
-        return self.gamma * np.where(x > 0, x, self.alpha * np.expm1(x))
-
-
 @operator("Celu")
 class Celu(RealFunction):
     alpha: float
 
     def formula(self, x: Array) -> Any:
         return np.maximum(x, 0) + np.minimum(self.alpha * np.expm1(x / self.alpha), 0)
-
-
-@operator("HardSigmoid")
-class HardSigmoid(RealFunction):
-    alpha: float
-    beta: float
-
-    def formula(self, x: Array) -> Any:
-        return np.clip(self.alpha * x + self.beta, 0, 1)
 
 
 @operator("Swish")

@@ -16,7 +16,7 @@ from whynx.ops.elementwise import Binary, RealFunction, Unary, define, define_bi
 from whynx.ops.numerics import divide_toward_zero, erf, largest_finite, widened
 from whynx.ops.origins import elementwise
 from whynx.ops.registry import operator
-from whynx.ops.require import broadcast, require_choice, require_single
+from whynx.ops.require import broadcast, require_choice, require_scalars
 from whynx.shapes import (
     FLOAT64,
     Array,
@@ -122,7 +122,9 @@ class Mod(Binary):
         return sign * (sign * a % (sign * b))
 
 
-Difference("Pow", "of integers beyond 2⁵³", "gives the exact power", "rounds it to a double", False)
+Difference(
+    "Pow", "of integers beyond 2⁵³", "gives the exact power", "rounds it to a double", shows_at_load=False
+)
 
 
 @operator("Pow")
@@ -138,9 +140,8 @@ class Pow(Binary):
         if a.dtype != b.dtype:
             base, b = a.astype(FLOAT64), b.astype(FLOAT64)
         # numpy takes the root for a lone exponent of 0.5, which gives -inf and -0 another result.
-        return np.asarray(
-            np.power(base, np.broadcast_to(widened(b), np.broadcast(a, b).shape).copy())
-        ).astype(a.dtype)
+        exponents = np.broadcast_to(widened(b), np.broadcast(a, b).shape).copy()
+        return np.asarray(np.power(base, exponents)).astype(a.dtype)
 
     @staticmethod
     def _whole_power(base: Array, exponent: Array) -> Array:
@@ -180,14 +181,14 @@ class Clip(Operator):
 
     def limits(self, x: Shaped, low: Any = None, high: Any = None) -> tuple[Any, Any]:
         """Each is an operand, a float or None. A float type's default limits are finite."""
-        largest = largest_finite(x.dtype) if is_float(x.dtype) else None
         low, high = self.min if low is None else low, self.max if high is None else high
-        return (largest and -largest) if low is None else low, largest if high is None else high
+        if not is_float(x.dtype):
+            return low, high
+        largest = largest_finite(x.dtype)
+        return -largest if low is None else low, largest if high is None else high
 
     def shape(self, x: Shaped, *limits: Shaped | None) -> Shape:
-        for limit in limits:
-            if limit is not None:
-                require_single(limit)
+        require_scalars(*limits)
         return x.shape
 
     def run(self, x: Array, *limits: Array | None) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Derived, OutOfRange, size_of
+from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Derived, size_of
 from whynx.ops.base import Context, Describer, Operator
 from whynx.ops.heads import (
     after_past,
@@ -29,6 +29,7 @@ from whynx.ops.registry import operator
 from whynx.ops.require import (
     axes_of,
     require_at_most,
+    require_between,
     require_broadcast_to,
     require_choice,
     require_rank,
@@ -95,8 +96,8 @@ class Attention(Operator):
         key = extended(past_key, split_heads(k, self.kv_num_heads))
         value = extended(past_value, split_heads(v, self.kv_num_heads))
         tokens, keys = query.shape[2], key.shape[2]
-        if lengths is not None and (bad := (lengths < 0) | (lengths > keys)).any():
-            raise OutOfRange(lengths, bad, 0, keys, Axis(k, k.ndim - 2))
+        if lengths is not None:
+            require_between(lengths, 0, keys, Axis(k, k.ndim - 2))
 
         scale = default_scale(query) if self.scale is None else self.scale
         root = _rounded(np.asarray(math.sqrt(abs(scale))), dtype)

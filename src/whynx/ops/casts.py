@@ -42,7 +42,9 @@ from whynx.shapes import (
 E8M0 = dtype_of(ir.DataType.FLOAT8E8M0)
 _UNSIGNED_ZERO = {dtype_of(ir.DataType.FLOAT8E4M3FNUZ), dtype_of(ir.DataType.FLOAT8E5M2FNUZ)}
 
-Difference("Cast", 'of text such as "1e3" to an integer', "reads the exponent", "stops at the e", False)
+Difference(
+    "Cast", 'of text such as "1e3" to an integer', "reads the exponent", "stops at the e", shows_at_load=False
+)
 
 
 def convert(x: Array, to: DType, *, saturate: bool = True, round_mode: str = "up") -> Array:

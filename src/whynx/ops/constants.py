@@ -19,7 +19,7 @@ from whynx.ops.require import (
     is_known,
     require_nonzero,
     require_rank,
-    require_single,
+    require_scalars,
     require_sizes,
     require_type,
     single_entry,
@@ -160,8 +160,7 @@ class Range(Operator):
         return (maximum(ceil_div(select(step, span, -span), select(step, step, -step)), 0),)
 
     def _real_count(self, *operands: Shaped) -> Dim:
-        for operand in operands:
-            require_single(operand)
+        require_scalars(*operands)
         if not all(map(is_known, operands)):
             return unknown_size()
         start, limit, delta = (float(constant(operand).item()) for operand in operands)
@@ -181,8 +180,6 @@ class Range(Operator):
 
     def content(self, *operands: Any) -> Array | None:
         (count,), (first,), (step,) = self.shape(*operands), integers(operands[0]), integers(operands[2])
-        return (
-            None
-            if isinstance(count, Expr)
-            else dims_array((first + i * step for i in range(count)), (count,))
-        )
+        if isinstance(count, Expr):
+            return None
+        return dims_array((first + i * step for i in range(count)), (count,))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.diagnostics.faults import BadValue, Derived, OutOfRange
+from whynx.diagnostics.faults import BadValue, Derived
 from whynx.ops.base import Operator
 from whynx.ops.control import either, stack_iterations
 from whynx.ops.joining import cut, joined_shape, require_parts, with_size
@@ -18,6 +18,7 @@ from whynx.ops.registry import operator
 from whynx.ops.require import (
     require_at_least,
     require_axis,
+    require_between,
     require_rank,
     require_single,
     require_type,
@@ -38,9 +39,7 @@ def _position(sequence: list[Any], position: Array, spare: int = 0) -> int:
     """With one `spare` place, a position may name the end."""
     require_single(position)
     at, length = int(position.item()), len(sequence)
-    if not -length <= at < length + spare:
-        bound = Derived("the length of the sequence", length)
-        raise OutOfRange(position, np.ones(position.shape, bool), -length, length + spare - 1, bound)
+    require_between(position, -length, length + spare - 1, Derived("the length of the sequence", length))
     return at + length if at < 0 else at
 
 

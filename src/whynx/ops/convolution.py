@@ -13,7 +13,15 @@ from whynx.ops.differences import Difference
 from whynx.ops.numerics import widened
 from whynx.ops.regions import WHOLE, Position, Region, SameItem
 from whynx.ops.registry import operator
-from whynx.ops.require import axes_of, entries, require_equal, require_multiple, require_rank, require_shape
+from whynx.ops.require import (
+    axes_of,
+    entries,
+    require_equal,
+    require_minimum,
+    require_multiple,
+    require_rank,
+    require_shape,
+)
 from whynx.ops.windows import Sliding, Window, output_sizes, overlap_add, patches
 from whynx.shapes import Array, Shape, Shaped, at_least, product
 
@@ -68,8 +76,7 @@ class Filtering(Sliding):
 
     def prepare(self) -> None:
         super().prepare()
-        if self.group < 1:
-            raise BadAttribute("group", self.group, "a number of at least 1")
+        require_minimum("group", self.group, 1)
 
     def kernel_of(self, x: Shaped, w: Shaped) -> Sequence[Size]:
         require_rank(w, 3, None)

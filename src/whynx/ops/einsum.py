@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived, SizeMismatch
 from whynx.ops.base import Operator
 from whynx.ops.numerics import widened
-from whynx.ops.origins import Contribution, Origin
+from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
 from whynx.ops.require import require_equal, require_rank
 from whynx.shapes import Array, Dim, Shape, Shaped, broadcast_dims
@@ -28,27 +27,10 @@ def _spelled_out(term: str, hidden: int) -> list[Label]:
     return [*before, *(range(-hidden, 0) if ellipsis else ()), *after]
 
 
-class _EinsumOrigin(Origin):
-    def trace(
-        self, operator: Any, operands: Sequence[Any], result: Array, output: int, index: int
-    ) -> list[Contribution]:
-        terms, kept = operator.labels(*operands)
-        fixed = dict(zip(kept, np.unravel_index(index, result.shape)))
-        found = []
-        for number, (term, operand) in enumerate(zip(terms, operands)):
-            window = (
-                min(fixed[at], size - 1) if at in fixed else slice(None)
-                for at, size in zip(term, operand.shape)
-            )
-            ids = np.arange(operand.size).reshape(operand.shape)[tuple(window)]
-            found.append(Contribution(number, np.ravel(ids), "computed"))
-        return found
-
-
 @operator("Einsum")
 class Einsum(Operator):
     equation: str
-    origin = _EinsumOrigin()
+    origin = regional
 
     def prepare(self) -> None:
         match = _EQUATION.fullmatch(self.equation.replace(" ", ""))
@@ -100,3 +82,13 @@ class Einsum(Operator):
         )
         result = np.einsum(*arguments, [numbers[label] for label in kept], optimize=planned)
         return np.asarray(result).astype(operands[0].dtype, copy=False)
+
+    def regions(self, position: Position, *operands: Array) -> list[Region]:
+        terms, kept = self.labels(*operands)
+        fixed = dict(zip(kept, position))
+        return [
+            tuple(
+                fixed[label] % size if label in fixed else WHOLE for label, size in zip(term, operand.shape)
+            )
+            for term, operand in zip(terms, operands)
+        ]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from whynx.diagnostics.faults import Axis, BadAttribute, Derived
+from whynx.ops.activations import NamedFunction
 from whynx.ops.base import Operator
 from whynx.ops.convolution import per_channel
 from whynx.ops.elementwise import RealFunction
-from whynx.ops.gates import Activation
 from whynx.ops.origins import moves
 from whynx.ops.registry import operator
 from whynx.ops.require import require_at_least, require_equal, require_rank
@@ -18,12 +18,9 @@ from whynx.shapes import Array, Dim, Shape, Shaped
 
 
 @operator("Affine")
-class Affine(RealFunction):
+class Affine(NamedFunction):
     alpha: float = 1.0
     beta: float = 0.0
-
-    def formula(self, x: Array) -> Any:
-        return Activation(self.signature.op_type, (self.alpha, self.beta))(x)
 
 
 @operator("ScaledTanh")

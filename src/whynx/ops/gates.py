@@ -1,4 +1,4 @@
-"""The activation functions that recurrent and fused operators name in their attributes."""
+"""Activation functions by name, for their own operators and for the attributes of others."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
     "Sigmoid": (sigmoid, ()),
     "Affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
     "LeakyRelu": (lambda x, alpha: np.where(x >= 0, x, alpha * x), (0.01,)),
-    "ThresholdedRelu": (lambda x, alpha: np.where(x >= alpha, x, 0), (1.0,)),
+    "ThresholdedRelu": (lambda x, alpha: np.where(x >= alpha, x, 0), (1.0,)),  # the operator has >
     "ScaledTanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), (1.0, 1.0)),
     "HardSigmoid": (lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
     "Elu": (lambda x, alpha: np.where(x >= 0, x, alpha * np.expm1(x)), (1.0,)),

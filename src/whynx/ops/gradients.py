@@ -99,12 +99,8 @@ class Gradient(Operator):
             if any(value.name in wanted and value.name not in given for value in node.outputs):
                 wanted.update(value.name or "" for value in node.inputs if value is not None)
                 nodes.append(node)
-        if (
-            missing := wanted
-            - given
-            - {value.name for node in nodes for value in node.outputs}
-            - {*graph.initializers}
-        ):
+        made = {value.name for node in nodes for value in node.outputs}
+        if missing := wanted.difference(given, made, graph.initializers):
             raise BadAttribute(
                 "zs", self.zs, f"every other input that y depends on: {', '.join(sorted(missing))}"
             )

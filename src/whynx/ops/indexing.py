@@ -12,7 +12,7 @@ from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Count, Derive
 from whynx.ops.base import Operator
 from whynx.ops.differences import Difference
 from whynx.ops.numerics import widened
-from whynx.ops.origins import Contribution, Moves, moves
+from whynx.ops.origins import Contribution, Moves, element_ids, moves
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     axes_of,
@@ -20,10 +20,13 @@ from whynx.ops.require import (
     require_at_least,
     require_at_most,
     require_axis,
+    require_between,
     require_choice,
     require_equal,
     require_indices,
+    require_minimum,
     require_rank,
+    require_scalars,
     require_shape,
     require_single,
     single_entry,
@@ -108,7 +111,9 @@ class GatherElements(Operator):
         return position
 
 
-Difference("GatherND", "with unequal batch axes", "makes it an error", "may return a result", False)
+Difference(
+    "GatherND", "with unequal batch axes", "makes it an error", "may return a result", shows_at_load=False
+)
 
 
 @operator("GatherND")
@@ -117,8 +122,7 @@ class GatherND(Operator):
     origin = moves(0, chosen_by=1)
 
     def prepare(self) -> None:
-        if self.batch_dims < 0:
-            raise BadAttribute("batch_dims", self.batch_dims, "a number of axes")
+        require_minimum("batch_dims", self.batch_dims, 0)
 
     def shape(self, data: Shaped, indices: Shaped) -> Shape:
         batch = self.batch_dims
@@ -170,7 +174,7 @@ class Scatter(Operator):
 
     def targets(self, data: Array, indices: Array) -> Array:
         """The flat index in `data` of each update."""
-        return np.ravel(np.arange(data.size).reshape(1, *data.shape)[self.positions(data, indices)])
+        return np.ravel(element_ids(data)[None][self.positions(data, indices)])
 
     def run(self, data: Array, indices: Array, updates: Array) -> Array:
         if self.reduction == "none":
@@ -218,7 +222,13 @@ class ScatterND(Scatter):
         return np.zeros(indices.shape[:-1], np.intp), *_tuple_positions(data, indices)
 
 
-Difference("OneHot", "of a negative index before opset 11", "marks no class", "counts from the end", False)
+Difference(
+    "OneHot",
+    "of a negative index before opset 11",
+    "marks no class",
+    "counts from the end",
+    shows_at_load=False,
+)
 
 
 @operator("OneHot")
@@ -257,8 +267,7 @@ class Trilu(Operator):
 
     def shape(self, data: Shaped, k: Shaped | None = None) -> Shape:
         require_rank(data, 2, None)
-        if k is not None:
-            require_single(k)
+        require_scalars(k)
         return data.shape
 
     def run(self, data: Array, k: Array | None = None) -> Array:
@@ -284,8 +293,7 @@ class ReverseSequence(Operator):
 
     def run(self, data: Array, lengths: Array) -> Array:
         steps = data.shape[self.time_axis]
-        if (outside := (lengths < 0) | (lengths > steps)).any():
-            raise OutOfRange(lengths, outside, 0, steps, Axis(data, self.time_axis))
+        require_between(lengths, 0, steps, Axis(data, self.time_axis))
         times = np.arange(steps)[:, None]
         sources = np.where(times < lengths, lengths - 1 - times, times)
         return data.swapaxes(0, self.time_axis)[sources, np.arange(lengths.size)].swapaxes(0, self.time_axis)

@@ -14,13 +14,13 @@ from whynx.diagnostics.faults import Axis, Count
 from whynx.ops.base import Operator
 from whynx.ops.convolution import Conv, convolve, per_channel
 from whynx.ops.differences import Difference
-from whynx.ops.matrices import multiply, product_shape
+from whynx.ops.matrices import RowByColumn, multiply, product_shape, row_and_column
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled, require_one_of
 from whynx.ops.quantization import centred, encode
-from whynx.ops.regions import WHOLE, Position, Region, regional
+from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import operator
-from whynx.ops.require import axes_of, require_broadcast_to, require_rank, require_single
+from whynx.ops.require import axes_of, require_broadcast_to, require_rank, require_scalars
 from whynx.ops.windows import Window
 from whynx.shapes import FLOAT32, FLOAT64, Array, Shape, Shaped, is_integer
 
@@ -85,28 +85,8 @@ def require_parameters(matrix: Shaped, axis: int, *parameters: Shaped | None) ->
                 require_broadcast_to(parameter, *batch, *((rows, 1) if axis == -2 else (1, columns)))
 
 
-def require_scalars(*parameters: Shaped | None) -> None:
-    for parameter in parameters:
-        if parameter is not None:
-            require_single(parameter)
-
-
-def row_and_column(position: Position, a: Array, b: Array) -> tuple[Region, Region]:
-    """What one element of `a @ b` reads."""
-    *batch, row, column = (*position, 0) if b.ndim == 1 and a.ndim > 1 else (0, 0, *position)
-    if a.ndim == 1:
-        batch.append(row)
-
-    def stack(matrix: Array) -> Region:
-        return tuple(at % size for at, size in zip(batch[::-1], matrix.shape[-3::-1]))[::-1]
-
-    return (*stack(a), row) if a.ndim > 1 else (), (*stack(b), WHOLE, column) if b.ndim > 1 else ()
-
-
 @operator("MatMulInteger", since=10)
-class MatMulInteger(Operator):
-    origin = regional
-
+class MatMulInteger(RowByColumn):
     def shape(
         self, a: Shaped, b: Shaped, a_zero: Shaped | None = None, b_zero: Shaped | None = None
     ) -> Shape:
@@ -117,9 +97,6 @@ class MatMulInteger(Operator):
 
     def run(self, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
         return integer_matmul(a, b, a_zero, b_zero)
-
-    def regions(self, position: Position, *operands: Any) -> list[Region]:
-        return list(row_and_column(position, *operands[:2]))
 
 
 @operator("QLinearMatMul", since=10)

@@ -53,6 +53,5 @@ class NegativeLogLikelihoodLoss(Loss):
 class SoftmaxCrossEntropyLoss(Loss):
     def run(self, scores: Array, labels: Array, weights: Array | None = None) -> tuple[Array, ...]:
         logs = log_softmax(widened(scores), 1)
-        return (self.loss(scores, logs, labels, weights), logs.astype(scores.dtype, copy=False))[
-            : self.output_count
-        ]
+        results = self.loss(scores, logs, labels, weights), logs.astype(scores.dtype, copy=False)
+        return results[: self.output_count]

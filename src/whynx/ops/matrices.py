@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import numpy as np
 from whynx.diagnostics.faults import Axis
 from whynx.ops.base import Operator
 from whynx.ops.numerics import widened
-from whynx.ops.origins import Contribution, Origin, reduces
+from whynx.ops.origins import reduces
+from whynx.ops.regions import WHOLE, Position, Region, regional, under_broadcast
 from whynx.ops.registry import operator
 from whynx.ops.require import axes_of, broadcast, require_broadcast_to, require_equal, require_rank
 from whynx.shapes import Array, Shape, Shaped
@@ -32,31 +32,30 @@ def multiply(a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
-def _ids(operand: Array) -> Array:
-    return np.arange(operand.size).reshape(operand.shape)
+def row_and_column(position: Position, a: Array, b: Array) -> list[Region]:
+    """What one element of `a @ b` reads of each."""
+    batch = list(position)
+    column = (WHOLE, batch.pop()) if b.ndim > 1 else ()
+    row = (batch.pop(),) if a.ndim > 1 else ()
+
+    def matrix_of(operand: Array) -> Region:
+        stack = operand.shape[:-2]
+        return tuple(at % size for at, size in zip(batch[len(batch) - len(stack) :], stack))
+
+    return [(*matrix_of(a), *row), (*matrix_of(b), *column)]
 
 
-class _RowAndColumn(Origin):
-    def trace(
-        self, operator: Any, operands: Sequence[Any], result: Array, output: int, index: int
-    ) -> list[Contribution]:
-        a, b = _ids(operands[0]), _ids(operands[1])
-        a = a[None] if a.ndim == 1 else a.mT if getattr(operator, "transA", 0) else a
-        b = b[:, None] if b.ndim == 1 else b.T if getattr(operator, "transB", 0) else b
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        *matrix, row, column = np.unravel_index(index, (*batch, a.shape[-2], b.shape[-1]))
-        sources = [
-            np.broadcast_to(a, batch + a.shape[-2:])[(*matrix, row)],
-            np.broadcast_to(b, batch + b.shape[-2:])[tuple(matrix)][:, column],
-            *(np.broadcast_to(_ids(c), result.shape).flat[[index]] for c in operands[2:] if c is not None),
-        ]
-        return [Contribution(number, positions, "computed") for number, positions in enumerate(sources)]
+class RowByColumn(Operator):
+    """A product of its first two operands."""
+
+    origin = regional
+
+    def regions(self, position: Position, *operands: Any) -> list[Region]:
+        return row_and_column(position, *operands[:2])
 
 
 @operator("MatMul")
-class MatMul(Operator):
-    origin = _RowAndColumn()
-
+class MatMul(RowByColumn):
     def shape(self, a: Shaped, b: Shaped) -> Shape:
         return product_shape(a, b)
 
@@ -70,7 +69,7 @@ class Gemm(Operator):
     beta: float
     transA: int
     transB: int
-    origin = _RowAndColumn()
+    origin = regional
 
     def shape(self, a: Shaped, b: Shaped, c: Shaped | None = None) -> Shape:
         require_rank(a, *((1, None) if self.version >= 29 else (2, 2)))
@@ -92,6 +91,14 @@ class Gemm(Operator):
         if c is not None and self.beta != 0:
             result = result + (widened(c) if self.beta == 1 else self.beta * widened(c))
         return np.asarray(result, a.dtype)
+
+    def regions(self, position: Position, a: Array, b: Array, c: Array | None = None) -> list[Region]:
+        *rows, column = position
+        return [
+            (*rows[:-1], WHOLE, rows[-1]) if self.transA and rows else tuple(rows),
+            (column,) if self.transB else (WHOLE, column),
+            under_broadcast(position, c),
+        ]
 
 
 @operator("Det")

@@ -56,7 +56,8 @@ class TfIdfVectorizer(Operator):
             if count and self.min_gram_length <= length <= self.max_gram_length:
                 levels, prefixes = [], np.zeros(count, INT64)
                 for tokens in pool[start:end].reshape(count, length).T:
-                    level, members, prefixes = np.unique(self._pairs(prefixes, tokens), True, True)
+                    pairs = self._pairs(prefixes, tokens)
+                    level, members, prefixes = np.unique(pairs, return_index=True, return_inverse=True)
                     levels.append(level)
                 yield _Pool(levels, first + members)
             first += count
@@ -88,9 +89,8 @@ class TfIdfVectorizer(Operator):
             np.concatenate([np.zeros(0, INT64), *self._matches(codes)]), return_counts=True
         )
         rows, members = np.divmod(places, len(self._columns))
-        values = (1 if self.mode == "IDF" else counts) * (
-            1 if self._weights is None else self._weights[members]
-        )
+        weights = 1 if self._weights is None else self._weights[members]
+        values = weights * (1 if self.mode == "IDF" else counts)
         result = np.zeros((len(codes), self._width), FLOAT32)
         np.add.at(result, (rows, self._columns[members]), values)
         return result.reshape(*tokens.shape[:-1], self._width)

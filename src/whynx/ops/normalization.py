@@ -13,6 +13,7 @@ from whynx.ops.base import Operator
 from whynx.ops.convolution import per_channel
 from whynx.ops.numerics import widened
 from whynx.ops.origins import reduces
+from whynx.ops.reductions import AlongAxis
 from whynx.ops.regions import WHOLE, Position, Region, regional, under_broadcast
 from whynx.ops.registry import operator
 from whynx.ops.require import (
@@ -21,6 +22,7 @@ from whynx.ops.require import (
     require_axis,
     require_broadcast_to,
     require_choice,
+    require_minimum,
     require_multiple,
     require_rank,
     require_shape,
@@ -184,20 +186,11 @@ class GroupNormalization(Operator):
 
 
 @operator("LpNormalization")
-class LpNormalization(Operator):
-    axis: int
+class LpNormalization(AlongAxis):
     p: int
-    origin = reduces
 
     def prepare(self) -> None:
         require_choice("p", self.p, (1, 2))
-
-    def reduced_axes(self, x: Shaped) -> tuple[int, ...]:
-        return (require_axis(self.axis, of=x),)
-
-    def shape(self, x: Shaped) -> Shape:
-        self.reduced_axes(x)
-        return x.shape
 
     def run(self, x: Array) -> Array:
         wide = widened(x)
@@ -241,8 +234,7 @@ class LocalResponseNormalization(Operator):
     origin = regional
 
     def prepare(self) -> None:
-        if self.size < 1:
-            raise BadAttribute("size", self.size, "a number of at least 1")
+        require_minimum("size", self.size, 1)
 
     def shape(self, x: Shaped) -> Shape:
         require_rank(x, 2, None)

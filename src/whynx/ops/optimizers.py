@@ -11,7 +11,7 @@ import numpy as np
 from whynx.diagnostics.faults import Derived
 from whynx.ops.base import Operator
 from whynx.ops.registry import operator
-from whynx.ops.require import broadcast, require_choice, require_multiple, require_single
+from whynx.ops.require import broadcast, require_choice, require_multiple, require_scalars
 from whynx.shapes import Array, DType, Shape, Shaped
 
 TRAINING = "ai.onnx.preview.training"
@@ -31,8 +31,7 @@ class Optimizer(Operator):
         return [group[0].dtype for group in self._groups(tensors)] * (1 + self.state_count)
 
     def shape(self, rate: Shaped, steps: Shaped, *tensors: Shaped) -> list[Shape]:
-        require_single(rate)
-        require_single(steps)
+        require_scalars(rate, steps)
         return [broadcast(*group) for group in self._groups(tensors)] * (1 + self.state_count)
 
     def run(self, rate: Array, steps: Array, *tensors: Array) -> tuple[Array, ...]:
@@ -55,9 +54,8 @@ class Adagrad(Optimizer):
 
     def step(self, rate: float, steps: int, x: Array, gradient: Array, *states: Array) -> tuple[Any, ...]:
         squares = states[0] + gradient * gradient
-        return x - rate / (1 + steps * self.decay_factor) * gradient / (
-            np.sqrt(squares) + self.epsilon
-        ), squares
+        decayed = rate / (1 + steps * self.decay_factor)
+        return x - decayed * gradient / (np.sqrt(squares) + self.epsilon), squares
 
 
 @operator("Momentum", domain=TRAINING)
@@ -71,9 +69,8 @@ class Momentum(Optimizer):
 
     def step(self, rate: float, steps: int, x: Array, gradient: Array, *states: Array) -> tuple[Any, ...]:
         velocity = self.alpha * states[0] + (self.beta if steps > 0 else 1) * gradient
-        return x - rate * (
-            gradient + self.alpha * velocity if self.mode == "nesterov" else velocity
-        ), velocity
+        direction = gradient + self.alpha * velocity if self.mode == "nesterov" else velocity
+        return x - rate * direction, velocity
 
 
 @operator("Adam", domain=TRAINING)

@@ -18,6 +18,11 @@ class Contribution(NamedTuple):
     role: Literal["copied", "chooses", "computed"]
 
 
+def element_ids(array: Array) -> Array:
+    """Each element's flat index, in its place."""
+    return np.arange(array.size).reshape(array.shape)
+
+
 class Origin:
     """The rule that knows nothing: any element of any operand may count."""
 
@@ -81,7 +86,7 @@ class Moves(Origin):
         for number in self._moved(operands):
             is_sequence, first, ids = isinstance(operands[number], list), firsts[-1], []
             for array in operands[number] if is_sequence else [operands[number]]:
-                ids.append(np.arange(first, first + array.size).reshape(array.shape))
+                ids.append(first + element_ids(array))
                 first += array.size
             marked[number] = ids if is_sequence else ids[0]
             firsts.append(first)
@@ -103,7 +108,7 @@ class Moves(Origin):
         chooser, positions = operands[self.chosen_by], None
         if hasattr(operator, "chosen_at"):
             window = operator.chosen_at(tuple(map(int, np.unravel_index(index, ids.shape))), *operands)
-            positions = np.ravel(np.arange(chooser.size).reshape(chooser.shape)[window])
+            positions = np.ravel(element_ids(chooser)[window])
         return [*found, Contribution(self.chosen_by, positions, "chooses")]
 
     def content(self, operator: Any, operands: Sequence[Info | None]) -> Array | None:
@@ -132,7 +137,7 @@ class Reduces(Origin):
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(data.shape))
         position = np.unravel_index(index, result.shape if result.ndim == data.ndim else kept)
         window = tuple(slice(None) if axis in axes else at for axis, at in enumerate(position))
-        return [Contribution(0, np.ravel(np.arange(data.size).reshape(data.shape)[window]), "computed")]
+        return [Contribution(0, np.ravel(element_ids(data)[window]), "computed")]
 
 
 opaque = Origin()

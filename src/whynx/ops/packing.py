@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import onnx_ir as ir
 
-from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Count, Derived, OutOfRange
+from whynx.diagnostics.faults import Axis, BadAttribute, BadValue, Count, Derived
 from whynx.ops.base import Operator
+from whynx.ops.joining import with_size
 from whynx.ops.registry import operator
-from whynx.ops.require import entries, require_at_least, require_axis, require_choice, require_equal
+from whynx.ops.require import (
+    entries,
+    require_at_least,
+    require_axis,
+    require_between,
+    require_choice,
+    require_equal,
+)
 from whynx.shapes import Array, Dim, DType, Shape, Shaped, ceil_div, dtype_of
 
 
@@ -68,16 +77,15 @@ class Pack(Packing):
     output_type: int
 
     def types(self, x: Shaped) -> Sequence[DType]:
-        require_choice("output_type", self.output_type, (2, 12))
+        require_choice("output_type", self.output_type, (ir.DataType.UINT8.value, ir.DataType.UINT32.value))
         return [dtype_of(self.output_type)]
 
     def shape(self, x: Shaped) -> Shape:
         axis = require_axis(self.axis, of=x)
-        return (*x.shape[:axis], self.words(x.shape[axis], *self.types(x)), *x.shape[axis + 1 :])
+        return with_size(x.shape, axis, self.words(x.shape[axis], *self.types(x)))
 
     def run(self, x: Array) -> Array:
-        if (bad := x > self.radix - 1).any():
-            raise OutOfRange(x, bad, 0, self.radix - 1)
+        require_between(x, 0, self.radix - 1)
         count, (word,) = x.shape[self.axis], self.types(x)
         groups = _numbers(
             np.moveaxis(x, self.axis, -1), self.radix, -(-count // self.group_size), self.group_size
@@ -96,7 +104,7 @@ class Unpack(Packing):
         require_equal(
             Axis(x, axis), Derived("the words that the codes fill", self.words(codes.size, x.dtype), (codes,))
         )
-        return (*x.shape[:axis], codes.size, *x.shape[axis + 1 :])
+        return with_size(x.shape, axis, codes.size)
 
     def run(self, x: Array, count: Array) -> Array:
         bits = _digits(np.moveaxis(x, self.axis, -1), 2, 8 * x.itemsize)

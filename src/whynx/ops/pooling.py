@@ -11,21 +11,20 @@ import numpy as np
 from whynx.diagnostics.faults import BadAttribute, Count, Derived, Setting
 from whynx.ops.base import Operator
 from whynx.ops.differences import Difference
-from whynx.ops.numerics import widened
+from whynx.ops.numerics import extremes, widened
 from whynx.ops.origins import opaque, reduces
 from whynx.ops.regions import WHOLE, Position, Region
 from whynx.ops.registry import operator
 from whynx.ops.require import (
     axes_of,
-    entries,
-    require_at_least,
     require_equal,
     require_indices,
     require_rank,
     require_shape,
+    require_sizes,
 )
 from whynx.ops.windows import Sliding, Window, output_sizes, patches
-from whynx.shapes import Array, Shape, Shaped, is_integer
+from whynx.shapes import Array, Shape, Shaped
 
 DILATED_OVERHANG = Difference(
     "AveragePool",
@@ -58,10 +57,6 @@ Difference(
     "gives the least finite float",
     shows_at_load=False,
 )
-
-
-def _lowest(x: Array) -> float:
-    return np.iinfo(x.dtype).min if is_integer(x.dtype) else -np.inf
 
 
 def pool(combine: np.ufunc, x: Array, windows: Sequence[Window], fill: float) -> Array:
@@ -108,8 +103,8 @@ class MaxPool(Pool):
     storage_order: int = 0
 
     def run(self, x: Array) -> Array | tuple[Array, Array]:
-        windows, wide = self.windows(x), x if is_integer(x.dtype) else widened(x)
-        largest = pool(np.fmax, wide, windows, _lowest(x))
+        windows, wide = self.windows(x), widened(x)
+        largest = pool(np.fmax, wide, windows, extremes(x.dtype)[0])
         if self.output_count == 1:
             return largest.astype(x.dtype, copy=False)
         return largest.astype(x.dtype, copy=False), self._indices(wide, largest, windows)
@@ -228,9 +223,7 @@ class MaxUnpool(Sliding):
         if output_shape is None:
             return (*x.shape[:2], *sizes)
         require_equal(Count(output_shape), Derived("the rank of the input", x.ndim))
-        for entry in entries(output_shape):
-            require_at_least(entry, 0)
-        return tuple(entry.size for entry in entries(output_shape))
+        return require_sizes(output_shape)
 
     def run(self, x: Array, indices: Array, output_shape: Array | None = None) -> Array:
         result = np.zeros(tuple(map(int, self.shape(x, indices, output_shape))), x.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from whynx.diagnostics.faults import Axis, BadAttribute, Derived, OutOfRange, Setting, Size
+from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size
 from whynx.ops.base import Operator
 from whynx.ops.heads import Heads, heads_of, merge_heads, rotated, split_heads
 from whynx.ops.numerics import widened
@@ -15,6 +15,7 @@ from whynx.ops.require import (
     axes_of,
     require_at_most,
     require_axis,
+    require_between,
     require_broadcast_to,
     require_choice,
     require_equal,
@@ -88,11 +89,9 @@ class TensorScatter(Operator):
         axis = self.axis % cache.ndim
         room, tokens = cache.shape[axis], update.shape[axis]
         starts = np.zeros(len(cache), np.int64) if starts is None else starts
-        if self.mode == "linear" and (bad := (starts < 0) | (starts > room - tokens)).any():
-            parts = Axis(cache, axis), Axis(update, axis)
-            raise OutOfRange(
-                starts, bad, 0, room - tokens, Derived("the last start that fits", room - tokens, parts)
-            )
+        if self.mode == "linear":
+            last = Derived("the last start that fits", room - tokens, (Axis(cache, axis), Axis(update, axis)))
+            require_between(starts, 0, room - tokens, last)
         places = (starts[:, None] % max(room, 1) + np.arange(tokens)) % max(room, 1)
         result = cache.copy()
         np.moveaxis(result, axis, 1)[np.arange(len(cache))[:, None], places] = np.moveaxis(update, axis, 1)

@@ -14,7 +14,14 @@ from whynx.ops.numerics import largest_finite, widened
 from whynx.ops.operands import require_one_of
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
-from whynx.ops.require import axes_of, require_axis, require_equal, require_rank, require_shape
+from whynx.ops.require import (
+    axes_of,
+    require_axis,
+    require_equal,
+    require_minimum,
+    require_rank,
+    require_shape,
+)
 from whynx.shapes import FLOAT32, Array, DType, Shape, Shaped, ceil_div, dtype_of, is_integer, onnx_type
 
 UINT8: DType = np.dtype(np.uint8)
@@ -65,8 +72,7 @@ class LinearQuantization(Operator):
     origin = regional
 
     def prepare(self) -> None:
-        if self.block_size < 0:
-            raise BadAttribute("block_size", self.block_size, "a number of at least 0")
+        require_minimum("block_size", self.block_size, 0)
 
     def granularity(self, scale: Shaped) -> Literal["tensor", "axis", "block"]:
         if scale.ndim <= 1 and Count(scale).size == 1:

@@ -12,7 +12,13 @@ from whynx.ops.base import Context, Operator
 from whynx.ops.numerics import widened
 from whynx.ops.origins import elementwise
 from whynx.ops.registry import operator
-from whynx.ops.require import require_at_least, require_rank, require_single, require_type
+from whynx.ops.require import (
+    require_at_least,
+    require_minimum,
+    require_rank,
+    require_scalars,
+    require_type,
+)
 from whynx.shapes import BOOL, FLOAT64, Array, DType, Shape, Shaped
 
 
@@ -80,8 +86,7 @@ class Multinomial(Random):
     def shape(self, *like: Shaped) -> Shape:
         require_rank(like[0], 2)
         require_at_least(Axis(like[0], 1), 1)
-        if self.sample_size < 0:
-            raise BadAttribute("sample_size", self.sample_size, "a number of samples")
+        require_minimum("sample_size", self.sample_size, 0)
         return like[0].shape[0], self.sample_size
 
     def draw(self, generator: np.random.Generator, shape: tuple[int, ...], *like: Array) -> Any:
@@ -104,9 +109,7 @@ class Dropout(Operator):
         return data.dtype, BOOL if self.version >= 10 else data.dtype
 
     def shape(self, data: Shaped, *settings: Shaped | None) -> list[Shape]:
-        for setting in settings:
-            if setting is not None:
-                require_single(setting)
+        require_scalars(*settings)
         return [data.shape] * 2
 
     def run(

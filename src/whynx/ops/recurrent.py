@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from whynx.diagnostics.faults import Axis, BadAttribute, Derived, OutOfRange, Setting, Size
+from whynx.diagnostics.faults import Axis, BadAttribute, Derived, Setting, Size
 from whynx.ops.base import Operator
 from whynx.ops.differences import Difference
 from whynx.ops.gates import Activation, activations_named
@@ -15,7 +15,7 @@ from whynx.ops.numerics import widened
 from whynx.ops.operands import filled
 from whynx.ops.regions import WHOLE, Position, Region, regional
 from whynx.ops.registry import operator
-from whynx.ops.require import require_choice, require_rank, require_shape
+from whynx.ops.require import require_between, require_choice, require_minimum, require_rank, require_shape
 from whynx.shapes import Array, Shape, Shaped
 
 States: TypeAlias = tuple[Array, ...]  # the hidden state, then an LSTM's cell
@@ -66,8 +66,8 @@ class Recurrent(Operator):
     def prepare(self) -> None:
         require_choice("direction", self.direction, ("forward", "reverse", "bidirectional"))
         require_choice("layout", self.layout, (0, 1))
-        if self.clip is not None and not self.clip >= 0:
-            raise BadAttribute("clip", self.clip, "a number of at least 0")
+        if self.clip is not None:
+            require_minimum("clip", self.clip, 0)
         self.backwards = {"forward": [False], "reverse": [True]}.get(self.direction, [False, True])
         each, needed = len(self.default_activations), len(self.default_activations) * len(self.backwards)
         names = self.activations or self.default_activations * 2
@@ -123,8 +123,8 @@ class Recurrent(Operator):
     def run(self, *operands: Any) -> tuple[Array, ...]:
         x, _, r, _, lengths = filled(operands, 5)
         steps = x.shape[self.layout]
-        if lengths is not None and (bad := (lengths < 0) | (lengths > steps)).any():
-            raise OutOfRange(lengths, bad, 0, steps, Axis(x, self.layout))
+        if lengths is not None:
+            require_between(lengths, 0, steps, Axis(x, self.layout))
         hidden = r.shape[2] if self.hidden_size is None else self.hidden_size
         passes = [self._pass(operands, direction, hidden) for direction in range(len(self.backwards))]
         every, *last = (np.stack(parts, -3).astype(x.dtype, copy=False) for parts in zip(*passes))

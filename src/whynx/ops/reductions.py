@@ -44,7 +44,7 @@ from whynx.shapes import (
 Axes = tuple[int, ...]
 
 
-def _reduced_shape(shape: Shape, axes: Axes, keep: int) -> Shape:
+def reduced_shape(shape: Shape, axes: Axes, keep: int) -> Shape:
     return tuple([1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes])
 
 
@@ -66,7 +66,7 @@ class Reduction(Operator):
     @remembered
     def shape(self, data: Shaped, axes: Shaped | None = None) -> Shape:
         if axes is None or is_known(axes):
-            return _reduced_shape(data.shape, self.reduced_axes(data, axes), self.keepdims)
+            return reduced_shape(data.shape, self.reduced_axes(data, axes), self.keepdims)
         if axes.shape == (0,):
             return self.shape(data)
         if not self.keepdims and length_of(axes) > 1:  # an axis may be named twice
@@ -110,13 +110,19 @@ def _log_sum_exp(x: Array, axes: Axes, keep: bool) -> Any:
     return result if keep else result.squeeze(axes)
 
 
-Difference("ReduceMax, ReduceMin", "of NaN among numbers", "gives NaN, as numpy does", "may skip it", False)
+Difference(
+    "ReduceMax, ReduceMin",
+    "of NaN among numbers",
+    "gives NaN, as numpy does",
+    "may skip it",
+    shows_at_load=False,
+)
 Difference(
     "ReduceSum, ReduceProd",
     "of integers beyond 2⁵³",
     "gives the exact result",
     "rounds it to a double",
-    False,
+    shows_at_load=False,
 )
 
 define("ReduceSum", Reduction, fold=_sum, fold_dims=add)
@@ -152,7 +158,7 @@ class ArgExtreme(Operator):
     def shape(self, data: Shaped) -> Shape:
         axes = self.reduced_axes(data)
         require_at_least(Axis(data, axes[0]), 1)
-        return _reduced_shape(data.shape, axes, self.keepdims)
+        return reduced_shape(data.shape, axes, self.keepdims)
 
     def run(self, data: Array) -> Array:
         found = _find_extreme(widened(data), self.axis, self.largest, bool(self.select_last_index))
@@ -169,20 +175,28 @@ class ArgMin(ArgExtreme):
     largest = False
 
 
-class Normalises(Operator):
-    """The Softmax family. Before opset 13 it spans all the axes from `axis` on."""
+class AlongAxis(Operator):
+    """Keeps the shape. Each element depends on its neighbours along `axis`."""
 
     axis: int
     origin = reduces
+
+    def reduced_axes(self, data: Shaped) -> Axes:
+        return (require_axis(self.axis, of=data),)
+
+    def shape(self, data: Shaped) -> Shape:
+        self.reduced_axes(data)
+        return data.shape
+
+
+class Normalises(AlongAxis):
+    """The Softmax family. Before opset 13 it spans all the axes from `axis` on."""
+
     formula: ClassVar[Callable[[Array, Axes], Any]]
 
     def reduced_axes(self, data: Shaped) -> Axes:
         axis = require_axis(self.axis, of=data)
         return (axis,) if self.version >= 13 else tuple(range(axis, data.ndim))
-
-    def shape(self, data: Shaped) -> Shape:
-        self.reduced_axes(data)
-        return data.shape
 
     def run(self, data: Array) -> Array:
         if not data.size:
@@ -200,11 +214,9 @@ class Softmax(Normalises):
     formula: ClassVar[Callable[[Array, Axes], Any]] = staticmethod(softmax)
 
     def run(self, data: Array) -> Array:
-        if not data.size:
-            return data
+        if data.dtype != np.float16 or not data.size:
+            return super().run(data)
         x, axes = widened(data), self.reduced_axes(data)
-        if data.dtype != np.float16:
-            return np.asarray(softmax(x, axes), data.dtype)
         # The spec's function body rounds the powers and their sum to float16. We spare the sum its overflow.
         powers = widened(np.exp(x - x.max(axes, keepdims=True)).astype(data.dtype))
         total = powers.sum(axes, keepdims=True)
@@ -245,16 +257,6 @@ define("CumProd", Cumulative, function=np.multiply)
 
 
 @operator("LogCumSumExp")
-class LogCumSumExp(Operator):
-    axis: int
-    origin = reduces
-
-    def reduced_axes(self, data: Shaped) -> Axes:
-        return (require_axis(self.axis, of=data),)
-
-    def shape(self, data: Shaped) -> Shape:
-        self.reduced_axes(data)
-        return data.shape
-
+class LogCumSumExp(AlongAxis):
     def run(self, data: Array) -> Array:
         return np.asarray(np.logaddexp.accumulate(widened(data), self.axis), data.dtype)

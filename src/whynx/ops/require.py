@@ -115,6 +115,13 @@ def require_single(operand: Shaped) -> None:
         require_equal(Count(operand), 1)
 
 
+def require_scalars(*operands: Shaped | None) -> None:
+    """`require_single` of each operand that is present."""
+    for operand in operands:
+        if operand is not None:
+            require_single(operand)
+
+
 def single_entry(operand: Shaped) -> Entry:
     require_single(operand)
     return Entry(operand, 0, integers(operand)[0])
@@ -147,12 +154,21 @@ def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise BadAttribute(name, value, f"one of {', '.join(map(repr, choices))}")
 
 
+def require_minimum(name: str, value: float | None, least: int) -> None:
+    if value is None or not value >= least:
+        raise BadAttribute(name, value, f"a number of at least {least}")
+
+
+def require_between(values: Array, low: int, high: int, bound: Size | None = None) -> None:
+    """Every element lies in `low..high`, a range that `bound` sets."""
+    if values.size and (values.min() < low or values.max() > high):
+        raise OutOfRange(values, (values < low) | (values > high), low, high, bound)
+
+
 def require_indices(indices: Array, into: Size, *, negative: bool = True) -> None:
     """Every index selects from `into`; a negative one counts from the end."""
     size = int(size_of(into))
-    low = -size if negative else 0
-    if indices.size and (indices.min() < low or indices.max() >= size):
-        raise OutOfRange(indices, (indices < low) | (indices >= size), low, size - 1, into)
+    require_between(indices, -size if negative else 0, size - 1, into)
 
 
 def broadcast(*operands: Shaped, keep: int = 0) -> Shape:

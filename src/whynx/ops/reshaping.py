@@ -30,6 +30,7 @@ from whynx.ops.require import (
     require_axes,
     require_choice,
     require_equal,
+    require_minimum,
     require_multiple,
     require_rank,
     unknown_shape,
@@ -64,7 +65,11 @@ class Relabels(Operator):
 
 
 Difference(
-    "Reshape", "with allowzero, to a shape with both 0 and -1", "makes it an error", "guesses the -1", False
+    "Reshape",
+    "with allowzero, to a shape with both 0 and -1",
+    "makes it an error",
+    "guesses the -1",
+    shows_at_load=False,
 )
 
 
@@ -215,8 +220,7 @@ class Blocks(Operator):
 
     def prepare(self) -> None:
         require_choice("mode", self.mode, ("DCR", "CRD"))
-        if self.blocksize < 1:
-            raise BadAttribute("blocksize", self.blocksize, "a positive size")
+        require_minimum("blocksize", self.blocksize, 1)
 
 
 @operator("DepthToSpace")

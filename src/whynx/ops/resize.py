@@ -294,9 +294,8 @@ def _blend(x: Array, taps: Taps, axis: int) -> Array:
     for indices, weight in zip(taps.indices.T, weights):
         term = x.take(indices, axis)
         term *= weight
-        np.moveaxis(term, axis, 0)[weight.ravel() == 0] = (
-            0  # a NaN or an infinity of no weight does not spread
-        )
+        # A NaN or an infinity of no weight does not spread.
+        np.moveaxis(term, axis, 0)[weight.ravel() == 0] = 0
         total += term
     return total
 

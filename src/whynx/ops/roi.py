@@ -11,7 +11,14 @@ from whynx.ops.base import Operator
 from whynx.ops.numerics import widened
 from whynx.ops.regions import SameItem
 from whynx.ops.registry import operator
-from whynx.ops.require import require_at_least, require_choice, require_indices, require_rank, require_shape
+from whynx.ops.require import (
+    require_at_least,
+    require_choice,
+    require_indices,
+    require_minimum,
+    require_rank,
+    require_shape,
+)
 from whynx.shapes import Array, Shape, Shaped
 
 SAMPLE_LIMIT = 1 << 16  # along one side of one region
@@ -38,9 +45,9 @@ class RoiAlign(Operator):
         require_choice("mode", self.mode, ("avg", "max"))
         modes = ("half_pixel", "output_half_pixel")
         require_choice("coordinate_transformation_mode", self.coordinate_transformation_mode, modes)
-        for name, least in (("output_height", 1), ("output_width", 1), ("sampling_ratio", 0)):
-            if getattr(self, name) < least:
-                raise BadAttribute(name, getattr(self, name), f"a number of at least {least}")
+        require_minimum("output_height", self.output_height, 1)
+        require_minimum("output_width", self.output_width, 1)
+        require_minimum("sampling_ratio", self.sampling_ratio, 0)
 
     def shape(self, x: Shaped, rois: Shaped, images: Shaped) -> Shape:
         require_rank(x, 4)

@@ -178,12 +178,8 @@ class DeformConv(Conv):
     def run(self, *operands: Any) -> Array:
         x, w, offsets, bias, mask = filled(operands, 5)
         windows, sizes = self.windows(x, w), offsets.shape[2:]
-        rank, stacks, taps, area = (
-            len(windows),
-            len(x) * self.offset_group,
-            math.prod(w.shape[2:]),
-            math.prod(sizes),
-        )
+        rank, stacks = len(windows), len(x) * self.offset_group
+        taps, area = math.prod(w.shape[2:]), math.prod(sizes)
         shifts = widened(offsets).reshape(stacks, *w.shape[2:], rank, *sizes)
         axes = []
         for i, (window, shift) in enumerate(zip(windows, np.moveaxis(shifts, rank + 1, 0))):

@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.diagnostics.faults import Axis, BadAttribute, OutOfRange, Setting
+from whynx.diagnostics.faults import Axis, BadAttribute, Setting
 from whynx.ops.base import Context, Describer, Operator
 from whynx.ops.containers import item_of, sequence_of
 from whynx.ops.control import in_each_trip, no_iterations, require_count, settle, stack_iterations
 from whynx.ops.registry import operator
-from whynx.ops.require import require_at_least, require_axis, require_equal, require_rank, require_shape
+from whynx.ops.require import (
+    require_at_least,
+    require_axis,
+    require_between,
+    require_equal,
+    require_rank,
+    require_shape,
+)
 from whynx.ops.slicing import pad_with, zero_of
 from whynx.shapes import Array, Dim, Info, Shaped, unknown_size
 
@@ -97,16 +104,13 @@ class Scan(Operator):
         ]
         results = settle(self.body, arguments, range(self._states), context)
         outputs = arguments[: self._states]
-        for each, axis in zip(
-            in_each_trip(results[self._states :], operands, outputs), self.scan_output_axes
-        ):
-            at = 0 if each.dims is None else self._output_axis(axis, each)
-            outputs.append(
-                Info(
-                    each.element_type,
-                    None if each.dims is None else (*each.dims[:at], trips, *each.dims[at:]),
-                )
-            )
+        scanned = in_each_trip(results[self._states :], operands, outputs)
+        for each, axis in zip(scanned, self.scan_output_axes):
+            dims = each.dims
+            if dims is not None:
+                at = self._output_axis(axis, each)
+                dims = (*dims[:at], trips, *dims[at:])
+            outputs.append(Info(each.element_type, dims))
         return outputs
 
 
@@ -131,8 +135,7 @@ class BatchedScan(Scan):
             require_equal(Axis(value, 1), Axis(values[-1], 1))
         if lengths is not None:
             require_shape(lengths, Axis(values[-1], 0))
-            if (outside := (lengths < 0) | (lengths > longest)).any():
-                raise OutOfRange(lengths, outside, 0, longest, Axis(values[-1], 1))
+            require_between(lengths, 0, longest, Axis(values[-1], 1))
         rows = []
         for row in range(batch):
             length = longest if lengths is None else int(lengths[row])

@@ -92,7 +92,13 @@ class NonZero(Operator):
         return None if x.ndim else NONZERO_OF_SCALAR
 
 
-Difference("Compress", "with a true beyond the axis", "makes it an error, as numpy does", "ignores it", False)
+Difference(
+    "Compress",
+    "with a true beyond the axis",
+    "makes it an error, as numpy does",
+    "ignores it",
+    shows_at_load=False,
+)
 
 
 @operator("Compress")
@@ -115,7 +121,9 @@ class Compress(Operator):
         return data.take(chosen, self.axis)
 
 
-Difference("Unique", "of NaN among numbers", "keeps every distinct number", "may lose some", False)
+Difference(
+    "Unique", "of NaN among numbers", "keeps every distinct number", "may lose some", shows_at_load=False
+)
 
 
 @operator("Unique")
@@ -134,7 +142,9 @@ class Unique(Operator):
         keys = _sort_keys(x)
         if self.axis is not None:  # numpy compares no slices of strings, but it does slices of their ranks
             keys = np.unique(keys, return_inverse=True)[1].reshape(x.shape)
-        _, firsts, inverse, counts = np.unique(keys, True, True, True, self.axis)
+        _, firsts, inverse, counts = np.unique(
+            keys, return_index=True, return_inverse=True, return_counts=True, axis=self.axis
+        )
         if not self.sorted:
             order = np.argsort(firsts)
             firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]

@@ -20,8 +20,8 @@ from whynx.ops.require import (
     require_at_most,
     require_axis,
     require_rank,
+    require_scalars,
     require_shape,
-    require_single,
     require_type,
     single_entry,
     unknown_shape,
@@ -113,9 +113,8 @@ class STFT(Operator):
     def shape(
         self, signal: Shaped, step: Shaped, window: Shaped | None = None, length: Shaped | None = None
     ) -> Shape:
-        require_rank(
-            signal, 2, 3
-        )  # onnxruntime takes a real signal without its last axis, and torch emits one
+        # onnxruntime takes a real signal without its last axis, and torch emits one.
+        require_rank(signal, 2, 3)
         if signal.ndim == 3:
             _require_parts(signal)
         require_at_least(single_entry(step), 1)
@@ -189,8 +188,7 @@ class MelWeightMatrix(Generated):
     def shape(self, bands: Shaped, length: Shaped, *frequencies: Shaped) -> Shape:
         for operand in (bands, length):
             require_at_least(single_entry(operand), 0)
-        for operand in frequencies:
-            require_single(operand)
+        require_scalars(*frequencies)
         return single_entry(length).size // 2 + 1, single_entry(bands).size
 
     def run(self, bands: Array, length: Array, rate: Array, *edges: Array) -> Array:

@@ -149,13 +149,10 @@ class Slice(Operator):
 
 def pad_with(data: Array, widths: Sequence[tuple[Any, Any]], fill: Any) -> Array:
     """A negative width crops."""
-    result = np.full(
-        [before + size + after for size, (before, after) in zip(data.shape, widths)], fill, data.dtype
-    )
-    kept = _cropped(data, widths)
-    result[
-        tuple(slice(max(before, 0), max(before, 0) + size) for size, (before, _) in zip(kept.shape, widths))
-    ] = kept
+    shape = [before + size + after for size, (before, after) in zip(data.shape, widths)]
+    result, kept = np.full(shape, fill, data.dtype), _cropped(data, widths)
+    starts = (max(before, 0) for before, _ in widths)
+    result[tuple(slice(start, start + size) for start, size in zip(starts, kept.shape))] = kept
     return result
 
 
@@ -175,7 +172,13 @@ class _PadOrigin(Moves):
         return super().trace(unfilled, *arguments)
 
 
-Difference("Pad", "that reflects more than the axis holds", "reflects again, as numpy does", "refuses", False)
+Difference(
+    "Pad",
+    "that reflects more than the axis holds",
+    "reflects again, as numpy does",
+    "refuses",
+    shows_at_load=False,
+)
 
 
 @operator("Pad")

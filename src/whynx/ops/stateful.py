@@ -18,6 +18,7 @@ from whynx.ops.require import (
     require_at_least,
     require_choice,
     require_equal,
+    require_minimum,
     require_multiple,
     require_rank,
     require_shape,
@@ -108,8 +109,7 @@ class CausalConvWithState(Operator):
 
     def prepare(self) -> None:
         require_choice("activation", self.activation, ("none", "silu", "swish"))
-        if self.dilation < 1:
-            raise BadAttribute("dilation", self.dilation, "a number of at least 1")
+        require_minimum("dilation", self.dilation, 1)
 
     def shape(
         self, x: Shaped, w: Shaped, bias: Shaped | None = None, past: Shaped | None = None

@@ -62,7 +62,11 @@ class RegexFullMatch(Unary):
 
 
 Difference(
-    "StringSplit", "with no delimiter", "splits at tabs and line ends too", "splits only at spaces", False
+    "StringSplit",
+    "with no delimiter",
+    "splits at tabs and line ends too",
+    "splits only at spaces",
+    shows_at_load=False,
 )
 
 

@@ -45,7 +45,6 @@ class DequantizePacked(Operator):
         blocks = x.reshape(-1, self._format.size)
         result = np.empty((len(blocks), self._format.elements), self.types(x)[0])
         for start in range(0, len(blocks), BLOCKS_AT_A_TIME):
-            result[start : start + BLOCKS_AT_A_TIME] = self._format.decode(
-                blocks[start : start + BLOCKS_AT_A_TIME]
-            )
+            some = slice(start, start + BLOCKS_AT_A_TIME)
+            result[some] = self._format.decode(blocks[some])
         return result.reshape(self.shape_)

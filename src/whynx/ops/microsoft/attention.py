@@ -21,7 +21,7 @@ from whynx.ops.heads import (
     require_attendable,
     split_heads,
 )
-from whynx.ops.integer_products import by_column, integer_matmul, require_parameters, require_scalars
+from whynx.ops.integer_products import by_column, integer_matmul, require_parameters
 from whynx.ops.matrices import multiply
 from whynx.ops.numerics import widened
 from whynx.ops.operands import filled, require_one_of
@@ -31,8 +31,10 @@ from whynx.ops.require import (
     require_broadcast_to,
     require_choice,
     require_equal,
+    require_minimum,
     require_multiple,
     require_rank,
+    require_scalars,
     require_shape,
 )
 from whynx.shapes import Array, DType, Shape, Shaped
@@ -50,8 +52,7 @@ class Masked(Operator):
     unidirectional: int = 0
 
     def prepare(self) -> None:
-        if self.num_heads < 1:
-            raise BadAttribute("num_heads", self.num_heads or None, "a number of at least 1")
+        require_minimum("num_heads", self.num_heads or None, 1)
 
     def require_masks(self, query: Heads, keys: Size, mask: Shaped | None, bias: Shaped | None) -> None:
         if bias is not None:

@@ -22,6 +22,7 @@ from whynx.ops.require import (
     require_choice,
     require_equal,
     require_indices,
+    require_minimum,
     require_rank,
     require_shape,
 )
@@ -64,8 +65,7 @@ class BlockProduct(Operator):
 
     def prepare(self) -> None:
         for name in ("K", "N", "block_size"):
-            if getattr(self, name) < 1:
-                raise BadAttribute(name, getattr(self, name) or None, "a number of at least 1")
+            require_minimum(name, getattr(self, name) or None, 1)
         self._weights = Remembered(self.weights)
 
     def weights(self, *packed: Any) -> Array:
@@ -116,9 +116,8 @@ class MatMulNBits(BlockProduct):
         if zero_points is None:
             return np.full((self.N, self.blocks), 2 ** (self.bits - 1), FLOAT32)
         rows = zero_points.reshape(self.N, -1)
-        return (bit_fields(rows, self.bits)[:, : self.blocks] if is_integer(rows.dtype) else rows).astype(
-            FLOAT32
-        )
+        points = bit_fields(rows, self.bits)[:, : self.blocks] if is_integer(rows.dtype) else rows
+        return points.astype(FLOAT32)
 
     def weights(self, *packed: Any) -> Array:
         codes, scales, zero_points, groups = packed
@@ -181,8 +180,7 @@ class GatherBlockQuantized(Operator):
 
     def prepare(self) -> None:
         require_choice("bits", self.bits, (2, 4, 8))
-        if self.block_size < 0:
-            raise BadAttribute("block_size", self.block_size, "a number of at least 0")
+        require_minimum("block_size", self.block_size, 0)
 
     def _codes_per_element(self, data: Shaped) -> int:
         return 8 // self.bits if data.dtype == np.uint8 else 1

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from whynx.diagnostics.faults import Axis, BadValue, Count, Derived, OutOfRange, Setting, Size, size_of
+from whynx.diagnostics.faults import Axis, BadValue, Count, Derived, Setting, Size, size_of
 from whynx.ops.base import Operator
 from whynx.ops.heads import (
     Heads,
@@ -32,6 +32,7 @@ from whynx.ops.require import (
     entries,
     require_at_least,
     require_at_most,
+    require_between,
     require_broadcast_to,
     require_choice,
     require_equal,
@@ -212,17 +213,16 @@ class GroupQueryAttention(Operator):
             parts = [split_heads(widened(x), count) for x, count in zip((q, k, v), counts)]
         for i, (norm, epsilon) in enumerate(zip(norms, (self.q_norm_epsilon, self.k_norm_epsilon))):
             if norm is not None:
-                parts[i] = standardize(parts[i], (3,), epsilon or self.qk_norm_epsilon, centred=False)[
-                    0
-                ] * widened(norm)
+                normal, _, _ = standardize(parts[i], (3,), epsilon or self.qk_norm_epsilon, centred=False)
+                parts[i] = normal * widened(norm)
         return parts
 
     def _starts(self, last: Array, tokens: int, keys: int, past: Array | None) -> Array:
         """Where each sequence's new tokens begin."""
         is_prompt, cached = tokens == keys, 0 if past is None else past.shape[2]
         low, high = 0 if is_prompt else tokens - 1, min(keys, cached + tokens) - 1
-        if tokens and (bad := (last < low) | (last > high)).any():
-            raise OutOfRange(last, bad, low, high, Derived("the number of past and new tokens", high + 1))
+        if tokens:
+            require_between(last, low, high, Derived("the number of past and new tokens", high + 1))
         return np.zeros(last.size, np.int64) if is_prompt else last.ravel() + 1 - tokens
 
     def _hidden(self, places: Array, last: Array, keys: int) -> Array:

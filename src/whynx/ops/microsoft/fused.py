@@ -21,8 +21,10 @@ from whynx.shapes import Array, Shape, Shaped
 
 
 def _activation(name: str | None, parameters: Sequence[float | None]) -> Activation | None:
-    alphas, betas = ([value for value in parameters[i : i + 1] if value is not None] for i in (0, 1))
-    return activations_named("activation", [name], alphas, betas)[0] if name else None
+    if not name:
+        return None
+    alpha, beta = ([] if value is None else [value] for value in filled(parameters, 2))
+    return activations_named("activation", [name], alpha, beta)[0]
 
 
 @operator("FusedConv", domain=MICROSOFT)

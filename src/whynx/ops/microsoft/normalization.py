@@ -9,7 +9,6 @@ import numpy as np
 
 from whynx.diagnostics.faults import Axis, Setting
 from whynx.ops.base import Operator
-from whynx.ops.integer_products import require_scalars
 from whynx.ops.normalization import scale_and_shift, standardize
 from whynx.ops.numerics import sigmoid, widened
 from whynx.ops.operands import filled
@@ -24,6 +23,7 @@ from whynx.ops.require import (
     require_indices,
     require_multiple,
     require_rank,
+    require_scalars,
     require_shape,
 )
 from whynx.shapes import FLOAT32, INT32, Array, DType, Shape, Shaped

@@ -14,17 +14,20 @@ from whynx.ops.integer_products import (
     by_row,
     integer_matmul,
     require_parameters,
-    require_scalars,
-    row_and_column,
 )
-from whynx.ops.matrices import product_shape
+from whynx.ops.matrices import RowByColumn, product_shape
 from whynx.ops.numerics import widened
 from whynx.ops.operands import Permuted, filled, restated
 from whynx.ops.quantization import UINT8, dynamic_parameters, encode
 from whynx.ops.recurrent import LSTM
-from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
-from whynx.ops.require import require_broadcast_to, require_equal, require_rank, require_shape
+from whynx.ops.require import (
+    require_broadcast_to,
+    require_equal,
+    require_rank,
+    require_scalars,
+    require_shape,
+)
 from whynx.shapes import FLOAT32, Array, DType, Shape, Shaped
 
 
@@ -47,13 +50,6 @@ def _biased_shape(a: Shaped, b: Shaped, b_scale: Shaped, b_zero: Shaped | None, 
     if bias is not None:
         require_shape(bias, Axis(b, b.ndim - 1))
     return shape
-
-
-class RowByColumn(Operator):
-    origin = regional
-
-    def regions(self, position: Position, *operands: Any) -> list[Region]:
-        return list(row_and_column(position, *operands[:2]))
 
 
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)

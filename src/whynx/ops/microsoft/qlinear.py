@@ -7,15 +7,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from whynx.diagnostics.faults import Axis, Derived
+from whynx.diagnostics.faults import Derived
 from whynx.ops.base import Operator
-from whynx.ops.integer_products import QLinearConv, require_scalars
+from whynx.ops.integer_products import QLinearConv
+from whynx.ops.joining import joined_shape
 from whynx.ops.normalization import mean
 from whynx.ops.numerics import sigmoid, softmax
 from whynx.ops.operands import Permuted, filled, restated
 from whynx.ops.origins import Origin, opaque
 from whynx.ops.pooling import AveragePool, GlobalAveragePool, MaxPool
 from whynx.ops.quantization import decoded, encode
+from whynx.ops.reductions import reduced_shape
 from whynx.ops.regions import SameItem
 from whynx.ops.registry import MICROSOFT, operator
 from whynx.ops.require import (
@@ -24,7 +26,7 @@ from whynx.ops.require import (
     require_axis,
     require_multiple,
     require_rank,
-    require_shape,
+    require_scalars,
 )
 from whynx.shapes import Array, DType, Shape, Shaped
 
@@ -140,8 +142,7 @@ class QLinearReduceMean(OnCodes, _Formula):
 
     def shape(self, *operands: Any) -> Shape:
         super().shape(*operands)
-        axes, sizes = self._reduced(operands[0]), enumerate(operands[0].shape)
-        return tuple(1 if axis in axes else size for axis, size in sizes if self.keepdims or axis not in axes)
+        return reduced_shape(operands[0].shape, self._reduced(operands[0]), self.keepdims)
 
     def formula(self, x: Array) -> Any:
         return mean(x, self._reduced(x)).squeeze(() if self.keepdims else self._reduced(x))
@@ -189,16 +190,7 @@ class QLinearConcat(Operator):
     def shape(self, scale: Shaped, zero: Shaped, *operands: Shaped) -> Shape:
         require_multiple(Derived("the number of operands after the first two", len(operands)), 3)
         require_scalars(scale, zero, *operands[1::3], *operands[2::3])
-        first = operands[0]
-        axis = require_axis(self.axis, of=first)
-        for part in operands[3::3]:
-            require_rank(part, first.ndim, like=first)
-            require_shape(part, *(Axis(part if i == axis else first, i) for i in range(first.ndim)))
-        return (
-            *first.shape[:axis],
-            sum(part.shape[axis] for part in operands[::3]),
-            *first.shape[axis + 1 :],
-        )
+        return joined_shape(operands[::3], require_axis(self.axis, of=operands[0]))
 
     def types(self, scale: Shaped, zero: Shaped, *_: Shaped) -> Sequence[DType]:
         return [zero.dtype]

@@ -12,7 +12,7 @@ from whynx.ops.elementwise import Unary
 from whynx.ops.patterns import compile_pattern
 from whynx.ops.regions import Position, Region, regional
 from whynx.ops.registry import MICROSOFT, operator
-from whynx.ops.require import require_rank
+from whynx.ops.require import require_minimum, require_rank
 from whynx.shapes import INT32, STRING, Array, DType, Shape, Shaped, unknown_size
 
 START, END = "\x02", "\x03"
@@ -32,8 +32,7 @@ class Tokenizer(Operator):
     def prepare(self) -> None:
         if not self.separators and not self.tokenexp:
             raise BadAttribute("separators or tokenexp", None, "a value")
-        if self.mincharnum < 1:
-            raise BadAttribute("mincharnum", self.mincharnum, "a number of at least 1")
+        require_minimum("mincharnum", self.mincharnum, 1)
         self._by_character = self.separators == ("",) if self.separators else self.tokenexp == "."
         self._separators = [compile_pattern("separators", pattern) for pattern in self.separators or ()]
         self._token = compile_pattern("tokenexp", self.tokenexp or "")
@@ -56,7 +55,7 @@ class Tokenizer(Operator):
             return list(text)
         tokens = [text] if self._separators else [match[0] for match in self._token.finditer(text)]
         for separator in self._separators:
-            tokens = [part for token in tokens for part in separator.split(token)[:: separator.groups + 1]]
+            tokens = [part for token in tokens for part in separator.split(token)]
         return [token for token in tokens if len(token) >= self.mincharnum]
 
     def regions(self, position: Position, x: Array) -> list[Region]:

@@ -72,7 +72,6 @@ class Attention(Operator):
             scores = np.where(np.tri(q.shape[2], k.shape[2], past, bool), scores, -np.inf)
         weights = softmax(scores, (3,)) if scores.size else scores
         if self.zeroed != "none":
-            weights[
-                np.isnan(weights).any(3) if self.zeroed == "undefined" else (scores == -np.inf).all(3)
-            ] = 0
+            rows = np.isnan(weights).any(3) if self.zeroed == "undefined" else (scores == -np.inf).all(3)
+            weights[rows] = 0
         return np.asarray(weights @ v, q.dtype)
