@@ -10,7 +10,7 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Ints, Pointer, Scalar, Value, kernel, loop
 
 _POSITION = 2**32 - 1  # the low half of a word; an axis is shorter than that
-_SIDES = 5  # of a kept box: two lows, two highs and its area
+SIDES = 5  # of a kept box: two lows, two highs and its area
 
 Order = Callable[[Value, Value], Value]
 
@@ -152,7 +152,7 @@ def suppress(
             heap[size.value] = (_rank(-score) << 32) | i
             size.value += (score > least_score[0]).to(cg.i64) if has_least_score else 1
         _make_heap(heap, size.value)
-        kept, found = room.kept + pair * _SIDES * limit, cg.Variable(0)
+        kept, found = room.kept + pair * SIDES * limit, cg.Variable(0)
         with cg.while_loop():
             cg.break_if((size.value == 0) | (found.value == limit))
             position = _pop(heap, size.value) & _POSITION
@@ -184,7 +184,7 @@ def _sides(box: Pointer, centred: bool) -> list[Value]:
 def _overlaps_any(box: list[Value], kept: Pointer, count: Value, stride: Value, overlap: Value) -> Value:
     found = cg.Variable(cg.as_value(False))
     for i in loop(0, count, cg.lanes()):
-        others = [kept.load(side * stride + i, count=count - i) for side in range(_SIDES)]
+        others = [kept.load(side * stride + i, count=count - i) for side in range(SIDES)]
         # A NaN side makes an area NaN, and with it the ratio, so the cheap minimum and maximum will do.
         height, width = (
             cg.larger(cg.smaller(others[2 + axis], box[2 + axis]) - cg.larger(others[axis], box[axis]), 0.0)

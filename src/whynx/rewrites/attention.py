@@ -11,8 +11,9 @@ import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import either_order, is_floating, operand, with_constant
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, transposed
 from whynx.rewrites.typed import TypedGraph, is_a
-from whynx.shapes import FLOAT32, Shape, onnx_type
+from whynx.shapes import Shape
 
 LARGEST_HEAD = 1024  # past this, the two products dwarf the scores and fusing gains nothing
 _MOST_MASKS = 4
@@ -37,14 +38,12 @@ def attention(
     dtype, depths = graph.info(q).dtype, (graph.shape(q)[3], graph.shape(v)[3])
     if dtype.itemsize > 4 or not all(isinstance(depth, int) and depth <= LARGEST_HEAD for depth in depths):
         return None
-    operands = [q, k, v, *(mask.value for mask in masks)]
-    if dtype != FLOAT32:
-        operands = [graph.add("Cast", value, to=onnx_type(FLOAT32)) for value in operands]
+    operands = [as_type(graph, value) for value in (q, k, v, *(mask.value for mask in masks))]
     kinds = tuple(mask.kind for mask in masks)
     result = graph.add(
         "ai.whynx.Attention", *operands, scale=scale, mask_kinds=kinds, zeroed=zeroed, causal=causal
     )
-    return result if dtype == FLOAT32 else graph.add("Cast", result, to=onnx_type(dtype))
+    return as_type(graph, result, dtype)
 
 
 def hiding(graph: TypedGraph, condition: ir.Value, fill: ir.Value, *, when: bool) -> Mask:
@@ -79,7 +78,7 @@ def find_attention(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     result = attention(graph, q, k, v, found.masks, scale, zeroed)
     if result is None or len(shape) == 4:
         return result
-    return graph.add("Squeeze", result, graph.new_weight(range(4 - len(shape)), np.int64))
+    return graph.add("Squeeze", result, ints(graph, *range(4 - len(shape))))
 
 
 def _softmax_behind(graph: TypedGraph, weights: ir.Value) -> tuple[ir.Node | None, str]:
@@ -154,12 +153,12 @@ def _untransposed(graph: TypedGraph, kt: ir.Value) -> ir.Value:
         inner = graph.producer(operand(swap), "Reshape", shared=True) if outer else swap
         if inner and order == _swapped(range(len(order))) and graph.shape(operand(inner)) == _swapped(shape):
             return operand(inner)
-    return graph.add("Transpose", kt, perm=_swapped(range(len(shape))))
+    return transposed(graph, kt)
 
 
 def _with_four_axes(graph: TypedGraph, value: ir.Value) -> ir.Value:
     missing = 4 - graph.info(value).ndim
-    return graph.add("Unsqueeze", value, graph.new_weight(range(missing), np.int64)) if missing else value
+    return graph.add("Unsqueeze", value, ints(graph, *range(missing))) if missing else value
 
 
 def _ungrouped(graph: TypedGraph, value: ir.Value) -> ir.Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from whynx.rewrites.arithmetic import operands
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph, is_a, result_of
 from whynx.shapes import FLOAT32, INT64
@@ -42,8 +43,8 @@ def embedding_bags(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if total is None or lookup is None or cut is None or len(cut.inputs) < 3:
         return None
     reduction, table, ids = body.operator(total), lookup.inputs[0], cut.inputs[0]
-    operands = [table, ids, rows_by_trip(cut.inputs[1]), rows_by_trip(cut.inputs[2])]
-    if table is None or ids is None or any(value is None or value.graph is body.graph for value in operands):
+    inputs = [table, ids, rows_by_trip(cut.inputs[1]), rows_by_trip(cut.inputs[2])]
+    if table is None or ids is None or any(value is None or value.graph is body.graph for value in inputs):
         return None
     fits = (
         used.issuperset(body.graph)
@@ -52,9 +53,9 @@ def embedding_bags(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         and body.operator(lookup).axis == 0
         and not reduction.keepdims
         and reduction.reduced_axes(*body.operands(total)) == (0,)
-        and body.scalar((*cut.inputs, None)[3]) in (None, 0, -1)
+        and body.scalar(operands(cut, 4)[3]) in (None, 0, -1)
         and all(each is None or body.constant(each) is not None for each in cut.inputs[3:])
         and all(step is None or body.scalar(step) == 1 for step in cut.inputs[4:])
     )
     kind = "sum" if total.op_type == "ReduceSum" else "mean"
-    return graph.add("ai.whynx.EmbeddingBags", *operands, count, reduction=kind) if fits else None
+    return graph.add("ai.whynx.EmbeddingBags", *inputs, count, reduction=kind) if fits else None

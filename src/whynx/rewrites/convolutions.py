@@ -1,4 +1,4 @@
-"""One spelling for convolutions and pools: in float32, with padding inside and all else left to others."""
+"""One spelling for convolutions and pools: with padding inside and all else left to others."""
 
 from __future__ import annotations
 
@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from whynx.rewrites.arithmetic import operands
+from whynx.rewrites.products import FUSED_ACTIVATIONS
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import ints, permuted, plus, real, transposed
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, INT64, LARGEST_SIZE, Dim, onnx_type
+from whynx.shapes import FLOAT32, LARGEST_SIZE, Dim
 
 EXACT_SUMS = "exact_sums"  # in the meta of a Conv of whole numbers, which no faster form may round
 
 _FEW_OUTPUTS = 8
-_ACTIVATIONS = {
-    "Relu": (),
-    "Sigmoid": (),
-    "Tanh": (),
-    "LeakyRelu": ("alpha",),
-    "HardSigmoid": ("alpha", "beta"),
-}
 
 
 def window_attributes(graph: TypedGraph, node: ir.Node) -> dict[str, Any]:
@@ -29,31 +25,18 @@ def window_attributes(graph: TypedGraph, node: ir.Node) -> dict[str, Any]:
     return {name: getattr(operator, name) for name in node.attributes if not name.startswith("activation")}
 
 
-@rule(Stage.CANONICAL, "Conv", "ConvTranspose", "MaxPool", "AveragePool")
-def widen_windows(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    """16-bit floats are summed in float32 and rounded once."""
-    dtype = graph.info(node.outputs[0]).dtype
-    if dtype.name not in ("float16", "bfloat16") or len(node.outputs) > 1:
-        return None
-    wide = [value and graph.add("Cast", value, to=ir.DataType.FLOAT) for value in node.inputs]
-    result = graph.add(node.op_type, *wide, **window_attributes(graph, node))
-    return graph.add("Cast", result, to=onnx_type(dtype))
-
-
 @rule(Stage.CANONICAL, "com.microsoft.FusedConv")
 def split_fused_conv(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    fused, (x, w, bias, residual) = graph.operator(node), (*node.inputs, None, None)[:4]
+    fused, (x, w, bias, residual) = graph.operator(node), operands(node, 4)
     name, parameters = fused.activation, fused.activation_params
     is_clip = name == "Clip" and len(parameters) == 2
-    is_plain = name in _ACTIVATIONS and len(parameters) == len(_ACTIVATIONS[name])
+    is_plain = name in FUSED_ACTIVATIONS and len(parameters) == len(FUSED_ACTIVATIONS[name])
     if graph.info(node.outputs[0]).dtype != FLOAT32 or (name and not is_clip and not is_plain):
         return None
-    result = graph.add("Conv", x, w, bias, **window_attributes(graph, node))
-    if residual is not None:
-        result = graph.add("Add", result, residual)
+    result = plus(graph, graph.add("Conv", x, w, bias, **window_attributes(graph, node)), residual)
     if is_clip:
-        return graph.add("Clip", result, *(graph.new_weight(limit, FLOAT32) for limit in parameters))
-    return graph.add(name, result, **dict(zip(_ACTIVATIONS[name], parameters))) if name else result
+        return graph.add("Clip", result, *(real(graph, limit) for limit in parameters))
+    return graph.add(name, result, **dict(zip(FUSED_ACTIVATIONS[name], parameters))) if name else result
 
 
 @rule(Stage.CANONICAL, "Conv")
@@ -62,7 +45,7 @@ def absorb_padding(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     pad, conv = graph.producer(node.inputs[0], "Pad"), graph.operator(node)
     if pad is None or graph.operator(pad).mode != "constant" or conv.auto_pad not in ("NOTSET", "VALID"):
         return None
-    given = (*pad.inputs, None, None)[2]
+    given = operands(pad, 3)[2]
     fill = (graph.operator(pad).value or 0) if given is None else graph.scalar(given)
     batch, channels, *spatial = graph.operator(pad).widths(*graph.operands(pad))
     added = [width for side in zip(*spatial) for width in side]
@@ -83,7 +66,7 @@ def pool_by_reduction(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     x, info = node.inputs[0], graph.info(node.outputs[0])
     if info.ndim == 2:
         return None
-    axes = graph.new_weight(range(2, info.ndim), INT64)
+    axes = ints(graph, *range(2, info.ndim))
     if node.op_type == "GlobalAveragePool":
         return graph.add("ReduceMean", x, axes)
     numbers = graph.add("Where", graph.add("IsNaN", x), graph.new_weight(-np.inf, info.dtype), x)
@@ -96,13 +79,8 @@ def overlap_add_as_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | N
 
     That holds where the stride divides the kernel, and no weight turns padding into NaN.
     """
-    spread, (x, w, bias) = graph.operator(node), (*node.inputs, None)[:3]
-    if (
-        w is None
-        or graph.weight(w) is None
-        or spread.group != 1
-        or graph.info(node.outputs[0]).dtype != FLOAT32
-    ):
+    spread, (x, w, bias) = graph.operator(node), operands(node, 3)
+    if graph.weight(w) is None or spread.group != 1 or graph.info(node.outputs[0]).dtype != FLOAT32:
         return None
     (window, *others), (inputs, outputs, *_) = spread.windows(*graph.operands(node)), graph.shape(w)
     taps, rest = divmod(int(window.kernel), window.stride)
@@ -112,14 +90,12 @@ def overlap_add_as_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | N
     if (weights := graph.constant(w)) is None or not weights.size or not np.isfinite(weights).all():
         return None
 
-    def moved(name: str, value: ir.Value | None, *operands: Sequence[Dim]) -> ir.Value:
-        return graph.add(name, value, *(graph.new_weight(each, INT64) for each in operands))
+    def moved(name: str, value: ir.Value, *lists: Sequence[Dim]) -> ir.Value:
+        return graph.add(name, value, *(ints(graph, *each) for each in lists))
 
-    steps = graph.add(
-        "Transpose", moved("Reshape", w, [inputs, outputs, taps, window.stride]), perm=(3, 1, 0, 2)
-    )
+    steps = permuted(graph, moved("Reshape", w, [inputs, outputs, taps, window.stride]), (3, 1, 0, 2))
     filters = moved("Slice", moved("Reshape", steps, [-1, inputs, taps]), [-1], [-taps - 1], [2], [-1])
-    frames = graph.add("Transpose", graph.add("Conv", x, filters, pads=(taps - 1,) * 2), perm=(0, 2, 1))
-    samples = graph.add("Transpose", moved("Reshape", frames, [0, -1, outputs]), perm=(0, 2, 1))
+    frames = transposed(graph, graph.add("Conv", x, filters, pads=(taps - 1,) * 2))
+    samples = transposed(graph, moved("Reshape", frames, [0, -1, outputs]))
     result = moved("Slice", samples, [window.before], [-window.after or LARGEST_SIZE], [2])
     return result if bias is None else graph.add("Add", result, moved("Unsqueeze", bias, [1]))

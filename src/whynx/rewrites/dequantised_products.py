@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import operand, operands
-from whynx.rewrites.products import split_gemm
+from whynx.rewrites.products import gemm_as_matmul
 from whynx.rewrites.quantised import along, scaled_product
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.typed import TypedGraph
@@ -18,7 +18,7 @@ _DEQUANTISERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
 _DEEPEST = 2**31 // 255**2  # past this, a sum may not fit in int32
 _USUAL_SCALES = 1e-15, 1e15  # whose products with one another and with a sum are normal numbers
-_BLOCK_SIZES = (16, 32, 64, 128, 256, 512)
+BLOCK_SIZES = (16, 32, 64, 128, 256, 512)  # those that the block product takes
 _BLOCK_OF_A_COLUMN = 64
 
 
@@ -50,7 +50,7 @@ def _quantised_matrix(graph: TypedGraph, value: ir.Value) -> _Matrix | None:
         return None
     granularity, is_along_depth = settings.granularity(graph.info(scale)), settings.axis % 2 == depth_axis
     if granularity == "block":
-        fits = is_along_depth and settings.block_size in _BLOCK_SIZES
+        fits = is_along_depth and settings.block_size in BLOCK_SIZES
         return _Matrix(codes, scale, zero, depth_axis, settings.block_size) if fits else None
     return None if granularity == "axis" and is_along_depth else _Matrix(codes, scale, zero, depth_axis, 0)
 
@@ -58,7 +58,9 @@ def _quantised_matrix(graph: TypedGraph, value: ir.Value) -> _Matrix | None:
 @rule(Stage.QUANTISED, "Gemm")
 def split_quantised_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     is_quantised = graph.producer(operand(node, 1), *_DEQUANTISERS, shared=True)
-    return split_gemm(graph, node) if is_quantised else None  # type: ignore[return-value]
+    return (
+        gemm_as_matmul(graph, node) if is_quantised and graph.info(operand(node)).dtype == FLOAT32 else None
+    )
 
 
 @rule(Stage.QUANTISED, "MatMul")

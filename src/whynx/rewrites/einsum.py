@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from whynx.ops.einsum import Label
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import ints, permuted
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, INT64
+from whynx.shapes import FLOAT32
 
 
 class _Term(NamedTuple):
@@ -39,13 +40,12 @@ def _summed(graph: TypedGraph, term: _Term, needed: Collection[Label]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
     if not axes:
         return term
-    total = graph.add("ReduceSum", term.value, graph.new_weight(axes, INT64), keepdims=0)
+    total = graph.add("ReduceSum", term.value, ints(graph, *axes), keepdims=0)
     return _Term(total, [label for label in term.labels if label in needed])
 
 
 def _arranged(graph: TypedGraph, term: _Term, labels: Sequence[Label]) -> ir.Value:
-    order = [term.labels.index(label) for label in labels]
-    return term.value if order == sorted(order) else graph.add("Transpose", term.value, perm=order)
+    return permuted(graph, term.value, [term.labels.index(label) for label in labels])
 
 
 def _product(graph: TypedGraph, a: _Term, b: _Term, kept: Sequence[Label]) -> _Term | None:
@@ -72,9 +72,9 @@ def _grouped(graph: TypedGraph, term: _Term, groups: Sequence[Sequence[Label]]) 
 def _size(graph: TypedGraph, term: _Term, labels: Sequence[Label]) -> ir.Value:
     axes = map(term.labels.index, labels)
     sizes = [graph.add("Shape", term.value, start=axis, end=axis + 1) for axis in axes]
-    return reduce(partial(graph.add, "Mul"), sizes) if sizes else graph.new_weight([1], INT64)
+    return reduce(partial(graph.add, "Mul"), sizes) if sizes else ints(graph, 1)
 
 
 def _reshaped(graph: TypedGraph, value: ir.Value, sizes: Sequence[ir.Value]) -> ir.Value:
-    shape = graph.add("Concat", *sizes, axis=0) if sizes else graph.new_weight([], INT64)
+    shape = graph.add("Concat", *sizes, axis=0) if sizes else ints(graph)
     return graph.add("Reshape", value, shape, allowzero=1)

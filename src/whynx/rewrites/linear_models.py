@@ -7,9 +7,10 @@ import onnx_ir as ir
 from whynx.ops.ml.attributes import table
 from whynx.rewrites.arithmetic import operand
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import ints, real
 from whynx.rewrites.trees import TRANSFORMS, labelled, transformed
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, INT64
+from whynx.shapes import FLOAT32
 
 
 def _takes_rows(graph: TypedGraph, node: ir.Node) -> bool:
@@ -56,6 +57,6 @@ def split_normalizer(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if not _takes_rows(graph, node):
         return None
     reduction = {"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}[graph.operator(node).norm]
-    norm = graph.add(reduction, operand(node), graph.new_weight([1], INT64))
-    zero, one = (graph.new_weight(number, FLOAT32) for number in (0, 1))
+    norm = graph.add(reduction, operand(node), ints(graph, 1))
+    zero, one = (real(graph, number) for number in (0, 1))
     return graph.add("Div", operand(node), graph.add("Where", graph.add("Equal", norm, zero), one, norm))

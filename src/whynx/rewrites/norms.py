@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import either_order, is_floating, operand, operands, power_of, with_constant
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import plus
 from whynx.rewrites.typed import TypedGraph, is_a
 
 NORMALIZE = "ai.whynx.Normalize"
@@ -23,8 +24,7 @@ def normalised(
 ) -> ir.Value:
     """The parts apart, since a scale or a bias may broadcast in ways that the kernel does not."""
     bare = graph.add(NORMALIZE, x, axis=axis % graph.info(x).ndim, epsilon=epsilon, centred=centred)
-    scaled = graph.add("Mul", bare, scale)
-    return scaled if bias is None else graph.add("Add", scaled, bias)
+    return plus(graph, graph.add("Mul", bare, scale), bias)
 
 
 @rule(Stage.CANONICAL, "LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
@@ -54,11 +54,10 @@ def find_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         if squares is None or power_of(graph, squares) != (deviation, 2):
             continue
         difference = graph.producer(deviation, "Sub", shared=True)
-        if difference is not None and _trailing_mean(graph, difference.inputs[1]) == (
-            operand(difference),
-            axis,
-        ):
-            return graph.add(NORMALIZE, operand(difference), axis=axis, epsilon=epsilon, centred=True)
+        if difference is not None:
+            x, mean = operands(difference, 2)
+            if _trailing_mean(graph, mean) == (x, axis):
+                return graph.add(NORMALIZE, x, axis=axis, epsilon=epsilon, centred=True)
         return graph.add(NORMALIZE, deviation, axis=axis, epsilon=epsilon, centred=False)
     return None
 
@@ -68,10 +67,8 @@ def _trailing_mean(graph: TypedGraph, value: ir.Value | None) -> tuple[ir.Value 
     node = graph.producer(value, "ReduceMean", shared=True)
     if node is None or not graph.operator(node).keepdims:
         return None, 0
-    axes, rank = (
-        sorted(graph.operator(node).reduced_axes(*graph.operands(node))),
-        graph.info(operand(node)).ndim,
-    )
+    axes = sorted(graph.operator(node).reduced_axes(*graph.operands(node)))
+    rank = graph.info(operand(node)).ndim
     return (operand(node), axes[0]) if axes and axes == list(range(axes[0], rank)) else (None, 0)
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
-import numpy as np
 import onnx_ir as ir
 
 from whynx.interpreter.provenance import set_sources
 from whynx.rewrites.arithmetic import is_floating, operand, operands
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.typed import TypedGraph, is_a
+from whynx.rewrites.spelling import ints
+from whynx.rewrites.typed import TypedGraph, is_a, qualified_name
 from whynx.shapes import bounds
 
 # On floats, none of these can fail in the rows that are no longer computed.
@@ -31,11 +31,11 @@ def gather_early(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         return None
     axis = graph.operator(node).axis % graph.info(operand(node)).ndim
     row = _only_row(
-        graph, node, axis, lambda x, along: graph.add("Gather", x, _integers(graph, index), axis=along)
+        graph, node, axis, lambda x, along: graph.add("Gather", x, ints(graph, index), axis=along)
     )
     if row is None or graph.info(operand(node, 1)).ndim == 1:
         return row
-    return graph.add("Squeeze", row, _integers(graph, axis))
+    return graph.add("Squeeze", row, ints(graph, axis))
 
 
 @rule(Stage.WEIGHTS, "Slice")
@@ -49,10 +49,6 @@ def slice_early(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         return graph.add("Slice", x, start, end, graph.new_weight([along], graph.info(start).dtype), step)
 
     return _only_row(graph, node, axis % graph.info(data).ndim, pick)
-
-
-def _integers(graph: TypedGraph, *numbers: int) -> ir.Value:
-    return graph.new_weight(numbers, np.int64)
 
 
 def _only_row(graph: TypedGraph, picker: ir.Node, axis: int, pick: _Pick) -> ir.Value | None:
@@ -71,11 +67,10 @@ def _only_row(graph: TypedGraph, picker: ir.Node, axis: int, pick: _Pick) -> ir.
         for position, along in axes.items():
             inputs[position] = rows[operand(node, position), along]
         if is_a(node, "Reshape"):
-            inputs[1] = _integers(
-                graph, *[0] * (axes[0] + 1), *map(int, graph.shape(node.outputs[0])[axes[0] + 1 :])
-            )
+            kept = axes[0] + 1  # a size of 0 copies the operand's, so these follow the pick
+            inputs[1] = ints(graph, *[0] * kept, *graph.shape(node.outputs[0])[kept:])
         attributes = {name: each.value for name, each in node.attributes.items() if name != "allowzero"}
-        rebuilt = graph.add_node(f"{node.domain}.{node.op_type}", inputs, 1, **attributes)
+        rebuilt = graph.add_node(qualified_name(node), inputs, 1, **attributes)
         set_sources(rebuilt, node.meta.get("sources", ()))
         rows[node.outputs[0], result_axes[node.outputs[0]]] = rebuilt.outputs[0]
     return rows[operand(picker), axis]

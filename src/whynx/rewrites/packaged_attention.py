@@ -11,25 +11,25 @@ import onnx_ir as ir
 from whynx.diagnostics.faults import size_of
 from whynx.rewrites.arithmetic import operands
 from whynx.rewrites.attention import Mask, attention
-from whynx.rewrites.packaged_layers import plus
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, plus, real
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import BOOL, FLOAT32, hope_equal
+from whynx.shapes import BOOL, FLOAT32, INT64, hope_equal
 
 _Results = list[ir.Value | None] | None
 _SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)
 
 
-def split_heads(graph: TypedGraph, x: ir.Value, heads: int) -> ir.Value:
+def _split_heads(graph: TypedGraph, x: ir.Value, heads: int) -> ir.Value:
     """[batch, tokens, heads * size] as [batch, heads, tokens, size]. One that has four axes already stays."""
     if graph.info(x).ndim == 4:
         return x
-    sizes = graph.new_weight([0, 0, heads, int(graph.shape(x)[2]) // heads], np.int64)
+    sizes = ints(graph, 0, 0, heads, int(graph.shape(x)[2]) // heads)
     return graph.add("Transpose", graph.add("Reshape", x, sizes), perm=_SWAP_HEADS_AND_TOKENS)
 
 
-def merge_heads(graph: TypedGraph, x: ir.Value) -> ir.Value:
-    sizes = graph.new_weight([0, 0, int(graph.shape(x)[1] * graph.shape(x)[3])], np.int64)
+def _merge_heads(graph: TypedGraph, x: ir.Value) -> ir.Value:
+    sizes = ints(graph, 0, 0, int(graph.shape(x)[1] * graph.shape(x)[3]))
     return graph.add("Reshape", graph.add("Transpose", x, perm=_SWAP_HEADS_AND_TOKENS), sizes)
 
 
@@ -39,6 +39,10 @@ def _extended(graph: TypedGraph, past: ir.Value | None, new: ir.Value) -> ir.Val
 
 def _default_scale(graph: TypedGraph, q: ir.Value) -> float:
     return 1 / math.sqrt(max(int(graph.shape(q)[3]), 1))
+
+
+def _uses_outputs_from(node: ir.Node, first: int) -> bool:
+    return any(value.uses() for value in node.outputs[first:])
 
 
 def _has_elements(graph: TypedGraph, *tensors: ir.Value) -> bool:
@@ -51,22 +55,15 @@ def adopt_standard_attention(graph: TypedGraph, node: ir.Node) -> _Results:
     """Holds without soft caps, windows, cache lengths, a short mask, or a use of the scores."""
     query, key, value, mask, past_key, past_value, lengths = operands(node, 7)
     settings, dtype = graph.operator(node), graph.info(query).dtype
-    if (
-        settings.softcap > 0
-        or max(settings.left_window_size, settings.right_window_size) >= 0
-        or lengths is not None
-    ):
+    has_window = max(settings.left_window_size, settings.right_window_size) >= 0
+    if settings.softcap > 0 or has_window or lengths is not None or _uses_outputs_from(node, 3):
         return None
-    if settings.softmax_precision not in (None, ir.DataType.FLOAT) or any(
-        each.uses() for each in node.outputs[3:]
-    ):
+    if settings.softmax_precision not in (None, ir.DataType.FLOAT):
         return None
     if not _has_elements(graph, query, value) or graph.info(value).dtype != dtype:
         return None
-    q, k, v = (
-        split_heads(graph, x, heads)
-        for x, heads in zip((query, key, value), (settings.q_num_heads, *[settings.kv_num_heads] * 2))
-    )
+    q = _split_heads(graph, query, settings.q_num_heads)
+    k, v = (_split_heads(graph, x, settings.kv_num_heads) for x in (key, value))
     causal = "none" if not settings.is_causal else "start" if past_key is None else "end"
     if causal == "end" and graph.shape(k)[2] != graph.shape(q)[2]:
         return None
@@ -81,7 +78,7 @@ def adopt_standard_attention(graph: TypedGraph, node: ir.Node) -> _Results:
     result = attention(graph, q, k, v, [] if mask is None else [Mask("add", mask)], scale, "masked", causal)
     if result is None:
         return None
-    return [result if graph.info(query).ndim == 4 else merge_heads(graph, result), k, v]
+    return [result if graph.info(query).ndim == 4 else _merge_heads(graph, result), k, v]
 
 
 @rule(Stage.CANONICAL, "com.microsoft.Attention")
@@ -103,14 +100,12 @@ def attend_to_projection(
     attention_bias: ir.Value | None,
 ) -> _Results:
     """The rest of a node whose second operand projects its first. Holds where nobody uses the present."""
-    if any(value.uses() for value in node.outputs[1:]) or not _has_elements(graph, projected):
+    if _uses_outputs_from(node, 1) or not _has_elements(graph, projected):
         return None
     settings = graph.operator(node)
-    widths = graph.new_weight(
-        [int(size_of(width)) for width in settings.widths(graph.operands(node)[1])], np.int64
-    )
+    widths = ints(graph, *(int(size_of(width)) for width in settings.widths(graph.operands(node)[1])))
     parts = graph.add_node("Split", (projected, widths), 3, axis=2).outputs
-    q, k, v = (split_heads(graph, part, settings.num_heads) for part in parts)
+    q, k, v = (_split_heads(graph, part, settings.num_heads) for part in parts)
     result = _attend_past_padding(graph, settings, q, k, v, mask, attention_bias)
     return None if result is None else [result]
 
@@ -119,21 +114,17 @@ def attend_to_projection(
 def adopt_multi_head_attention(graph: TypedGraph, node: ir.Node) -> _Results:
     """Holds where the query, key and value come apart, and nobody uses the scores."""
     query, key, value, bias, mask, attention_bias, past_key, past_value = operands(node, 8)
-    if (
-        value is None
-        or any(each.uses() for each in node.outputs[3:])
-        or not _has_elements(graph, query, value)
-    ):
+    if value is None or _uses_outputs_from(node, 3) or not _has_elements(graph, query, value):
         return None
     settings, parts = graph.operator(node), [query, key, value]
     if bias is not None:
         width = int(graph.shape(query)[2])
-        widths = graph.new_weight([width, width, int(graph.shape(bias)[0]) - 2 * width], np.int64)
+        widths = ints(graph, width, width, int(graph.shape(bias)[0]) - 2 * width)
         shifts = graph.add_node("Split", (bias, widths), 3).outputs[: 1 if graph.info(key).ndim == 4 else 3]
         if any(graph.info(x).ndim != 3 for x in parts[: len(shifts)]):
             return None
         parts[: len(shifts)] = (graph.add("Add", x, shift) for x, shift in zip(parts, shifts))
-    q, k, v = (split_heads(graph, x, settings.num_heads) for x in parts)
+    q, k, v = (_split_heads(graph, x, settings.num_heads) for x in parts)
     if settings.unidirectional and graph.shape(k)[2] != graph.shape(q)[2]:
         return None
     k, v = _extended(graph, past_key, k), _extended(graph, past_value, v)
@@ -163,20 +154,16 @@ def _attend_past_padding(
             kept = _before_ends(graph, k, mask)
         else:
             return None
-        lowering = graph.add(
-            "Where", kept, *(graph.new_weight(x, FLOAT32) for x in (0, settings.mask_filter_value))
-        )
-        new_axes = graph.new_weight([1] if graph.info(lowering).ndim == 3 else [1, 2], np.int64)
-        masks.append(Mask("add", graph.add("Unsqueeze", lowering, new_axes)))
+        penalty = graph.add("Where", kept, real(graph, 0), real(graph, settings.mask_filter_value))
+        new_axes = ints(graph, 1) if graph.info(penalty).ndim == 3 else ints(graph, 1, 2)
+        masks.append(Mask("add", graph.add("Unsqueeze", penalty, new_axes)))
     scale, causal = settings.scale or _default_scale(graph, q), "end" if settings.unidirectional else "none"
     result = attention(graph, q, k, v, masks, scale, "masked", causal)
-    return None if result is None else merge_heads(graph, result)
+    return None if result is None else _merge_heads(graph, result)
 
 
 def _before_ends(graph: TypedGraph, k: ir.Value, ends: ir.Value) -> ir.Value:
     """[batch, keys]: whether each key comes before its sequence's end."""
-    zero, one, axis = (graph.new_weight(number, np.int64) for number in (0, 1, [1]))
+    zero, one = (graph.new_weight(number, INT64) for number in (0, 1))
     places = graph.add("Range", zero, graph.add("Squeeze", graph.add("Shape", k, start=2, end=3)), one)
-    return graph.add(
-        "Less", places, graph.add("Cast", graph.add("Unsqueeze", ends, axis), to=ir.DataType.INT64)
-    )
+    return graph.add("Less", places, as_type(graph, graph.add("Unsqueeze", ends, ints(graph, 1)), INT64))

@@ -11,12 +11,9 @@ import onnx_ir as ir
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.norms import normalised
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, plus, times
 from whynx.rewrites.typed import TypedGraph, is_a
-from whynx.shapes import INT32, onnx_type
-
-
-def plus(graph: TypedGraph, x: ir.Value, term: ir.Value | None) -> ir.Value:
-    return x if term is None else graph.add("Add", x, term)
+from whynx.shapes import INT32
 
 
 @rule(Stage.CANONICAL, "com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
@@ -28,8 +25,7 @@ def spell_out_gelu(graph: TypedGraph, node: ir.Node) -> ir.Value:
 @rule(Stage.CANONICAL, "com.microsoft.QuickGelu")
 def spell_out_quick_gelu(graph: TypedGraph, node: ir.Node) -> ir.Value:
     x = operand(node)
-    alpha = graph.new_weight(graph.operator(node).alpha, graph.info(x).dtype)
-    return graph.add("Mul", x, graph.add("Sigmoid", graph.add("Mul", x, alpha)))
+    return graph.add("Mul", x, graph.add("Sigmoid", times(graph, x, graph.operator(node).alpha)))
 
 
 @rule(
@@ -42,12 +38,8 @@ def spell_out_skip_norm(graph: TypedGraph, node: ir.Node) -> list[ir.Value | Non
     norm = graph.operator(node)
     scale, shift, bias = norm.vectors(*node.inputs[2:])
     total = graph.add("Add", plus(graph, operand(node), bias), operand(node, 1))
-    return [
-        normalised(graph, total, scale, shift, epsilon=norm.epsilon, centred=norm.centred),
-        None,
-        None,
-        total,
-    ]
+    result = normalised(graph, total, scale, shift, epsilon=norm.epsilon, centred=norm.centred)
+    return [result, None, None, total]
 
 
 @rule(Stage.CANONICAL, "com.microsoft.EmbedLayerNormalization")
@@ -72,14 +64,11 @@ def embedding(
         """Gather would count a negative index from the end. Here it must fail."""
         dtype = graph.info(indices).dtype
         negative = graph.add("Less", indices, graph.new_weight(0, dtype))
-        return graph.add(
-            "Gather",
-            table,
-            graph.add("Where", negative, graph.new_weight(np.iinfo(dtype).max, dtype), indices),
-        )
+        beyond = graph.new_weight(np.iinfo(dtype).max, dtype)
+        return graph.add("Gather", table, graph.add("Where", negative, beyond, indices))
 
     if positions is None:
-        placed = graph.add("Slice", places, graph.new_weight([0], np.int64), graph.add("Shape", ids, start=1))
+        placed = graph.add("Slice", places, ints(graph, 0), graph.add("Shape", ids, start=1))
     else:
         placed = rows(places, positions)
     total = graph.add("Add", decoded(2, rows(words, ids)), decoded(3, placed))
@@ -87,8 +76,6 @@ def embedding(
         total = graph.add("Add", total, decoded(4, rows(kinds, segments)))
     lengths = None
     if wants_lengths:
-        ones = graph.add(
-            "Cast", graph.add("Equal", mask, graph.new_weight(1, graph.info(mask).dtype)), to=onnx_type(INT32)
-        )
-        lengths = graph.add("ReduceSum", ones, graph.new_weight([1], np.int64), keepdims=0)
+        is_token = graph.add("Equal", mask, graph.new_weight(1, graph.info(mask).dtype))
+        lengths = graph.add("ReduceSum", as_type(graph, is_token, INT32), ints(graph, 1), keepdims=0)
     return [normalised(graph, total, scale, shift, epsilon=graph.operator(node).epsilon), lengths, total]

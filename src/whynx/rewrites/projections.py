@@ -10,6 +10,7 @@ import onnx_ir as ir
 from whynx.interpreter.provenance import set_sources
 from whynx.rewrites.arithmetic import either_order, operand
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import ints
 from whynx.rewrites.typed import TypedGraph, is_a
 from whynx.shapes import FLOAT32, Array
 
@@ -47,7 +48,9 @@ def merge_projections(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     x, own = operand(node), _projection(graph, node)
     if own is None or len(x.consumers()) > _MOST_USERS:
         return None
-    others = (user for user in x.consumers() if user is not node and user.graph is graph.graph)
+    others = (
+        user for user, index in x.uses() if index == 0 and user is not node and user.graph is graph.graph
+    )
     siblings = [own, *filter(None, (_projection(graph, user) for user in others))]
     if len(siblings) == 1:
         return None
@@ -56,7 +59,7 @@ def merge_projections(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     set_sources(graph.added[-1], [source for part in nodes for source in part.meta.get("sources", ())])
     if any(each.last is not each.product for each in siblings):
         merged = graph.add("Add", merged, graph.new_weight(np.concatenate([each.bias for each in siblings])))
-    widths = graph.new_weight([each.bias.size for each in siblings], np.int64)
+    widths = ints(graph, *(each.bias.size for each in siblings))
     parts = graph.add_node("Split", (merged, widths), len(siblings), axis=-1).outputs
     for each, part in zip(siblings, parts):
         each.last.outputs[0].replace_all_uses_with(part)
@@ -72,9 +75,8 @@ def _projection(graph: TypedGraph, node: ir.Node) -> _Projection | None:
     weights = graph.info(operand(node, 1))
     if weights.ndim != 2 or weights.dtype != FLOAT32:
         return None
-    found = _Projection(
-        node, node, np.full(int(weights.shape[1]), -0.0, FLOAT32)
-    )  # adding -0 changes nothing
+    no_bias = np.full(int(weights.shape[1]), -0.0, FLOAT32)  # adding -0 changes nothing
+    found = _Projection(node, node, no_bias)
     add = graph.consumer(node.outputs[0], "Add")
     for _, term in either_order(add) if add and add not in graph.pinned else ():
         if add and graph.shape(term) == weights.shape[1:] and (bias := graph.constant(term)) is not None:

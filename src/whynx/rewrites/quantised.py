@@ -5,31 +5,28 @@ Each rule keeps the order in which its operator rounds.
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import either_order, operand, operands
 from whynx.rewrites.packaged_attention import attend_to_projection
-from whynx.rewrites.packaged_layers import embedding, plus
+from whynx.rewrites.packaged_layers import embedding
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, plus, real, transposed
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, DType, onnx_type
+from whynx.shapes import FLOAT32, DType
 
 _CODE_TYPES = ("int8", "uint8", "int16", "uint16")
-
-
-def as_type(graph: TypedGraph, value: ir.Value, dtype: DType = FLOAT32) -> ir.Value:
-    return value if graph.info(value).dtype == dtype else graph.add("Cast", value, to=onnx_type(dtype))
+_SHARED = "shared"  # in the meta of a quantiser that a rule added, which later products of its operand reuse
 
 
 def along(graph: TypedGraph, parameter: ir.Value, later_axes: int = 0) -> ir.Value:
     """A scale or a zero point in float32: a scalar, or along an axis that has that many after it."""
     if (number := graph.scalar(parameter)) is not None:  # the usual case needs no nodes to fold
-        return graph.new_weight(number, FLOAT32)
+        return real(graph, number)
     info = graph.info(parameter)
     if info.ndim and (info.size == 1 or (info.ndim == 1 and later_axes)):
         sizes = [] if info.size == 1 else [-1, *[1] * later_axes]
-        parameter = graph.add("Reshape", parameter, graph.new_weight(sizes, np.int64))
+        parameter = graph.add("Reshape", parameter, ints(graph, *sizes))
     return as_type(graph, parameter)
 
 
@@ -38,43 +35,57 @@ def encoded(graph: TypedGraph, steps: ir.Value, zero: ir.Value | None, dtype: DT
     return graph.add("ai.whynx.Encode", steps, zero, to=dtype)
 
 
-def _linear_parameters(graph: TypedGraph, node: ir.Node) -> tuple[ir.Value, ir.Value | None] | None:
-    x, scale, zero = operands(node, 3)
-    settings = graph.operator(node)
-    if settings.granularity(graph.info(scale)) == "block":
+def are_bytes(graph: TypedGraph, *values: ir.Value) -> bool:
+    return all(graph.info(value).dtype.name in ("int8", "uint8") for value in values)
+
+
+def centred(graph: TypedGraph, codes: ir.Value, zero: ir.Value | None, later_axes: int = 0) -> ir.Value:
+    """The codes less their zero point, in float32."""
+    values = as_type(graph, codes)
+    return values if zero is None else graph.add("Sub", values, along(graph, zero, later_axes))
+
+
+def decoded(
+    graph: TypedGraph, codes: ir.Value, scale: ir.Value, zero: ir.Value | None, later_axes: int = 0
+) -> ir.Value:
+    return graph.add("Mul", centred(graph, codes, zero, later_axes), along(graph, scale, later_axes))
+
+
+def quantised(
+    graph: TypedGraph, x: ir.Value, scale: ir.Value, zero: ir.Value | None, dtype: DType, later_axes: int = 0
+) -> ir.Value:
+    steps = graph.add("Div", as_type(graph, x), along(graph, scale, later_axes))
+    return encoded(graph, steps, zero and along(graph, zero, later_axes), dtype)
+
+
+def _later_axes(graph: TypedGraph, node: ir.Node) -> int | None:
+    """How many axes follow the one that a quantiser's scales lie along. None if it has blocks."""
+    (x, scale, *_), settings = map(graph.info, filter(None, node.inputs)), graph.operator(node)
+    if settings.granularity(scale) == "block":
         return None
-    later = 0 if graph.info(scale).size == 1 else -(settings.axis + 1) % graph.info(x).ndim
-    return along(graph, scale, later), zero and along(graph, zero, later)
+    return 0 if scale.size == 1 else -int(settings.axis + 1) % x.ndim
 
 
 @rule(Stage.CANONICAL, "QuantizeLinear", "com.microsoft.QuantizeLinear")
 def spell_out_quantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    dtype = graph.info(node.outputs[0]).dtype
-    if dtype.name not in _CODE_TYPES or graph.info(operand(node, 1)).dtype != FLOAT32:
+    (x, scale, zero), dtype = operands(node, 3), graph.info(node.outputs[0]).dtype
+    if dtype.name not in _CODE_TYPES or graph.info(scale).dtype != FLOAT32 or graph.operator(node).precision:
         return None
-    if graph.operator(node).precision or (parameters := _linear_parameters(graph, node)) is None:
-        return None
-    scale, zero = parameters
-    return encoded(graph, graph.add("Div", as_type(graph, operand(node)), scale), zero, dtype)
+    later = _later_axes(graph, node)
+    return None if later is None else quantised(graph, x, scale, zero, dtype, later)
 
 
 @rule(Stage.CANONICAL, "DequantizeLinear", "com.microsoft.DequantizeLinear")
 def spell_out_dequantisation(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    if graph.info(operand(node)).dtype.name not in (*_CODE_TYPES, "int32"):
+    (codes, scale, zero), dtype = operands(node, 3), graph.info(node.outputs[0]).dtype
+    if graph.info(codes).dtype.name not in (*_CODE_TYPES, "int32") or graph.info(scale).dtype.itemsize == 1:
         return None
-    if (
-        graph.info(operand(node, 1)).dtype.itemsize == 1
-        or (parameters := _linear_parameters(graph, node)) is None
-    ):
-        return None
-    (scale, zero), values = parameters, as_type(graph, operand(node))
-    centred = values if zero is None else graph.add("Sub", values, zero)
-    return as_type(graph, graph.add("Mul", centred, scale), graph.info(node.outputs[0]).dtype)
+    later = _later_axes(graph, node)
+    return None if later is None else as_type(graph, decoded(graph, codes, scale, zero, later), dtype)
 
 
 def _is_integer_product(graph: TypedGraph, a: ir.Value, b: ir.Value) -> bool:
-    are_bytes = all(graph.info(x).dtype.name in ("int8", "uint8") for x in (a, b))
-    return are_bytes and graph.info(a).ndim > 1 and graph.info(b).ndim > 1
+    return are_bytes(graph, a, b) and graph.info(a).ndim > 1 and graph.info(b).ndim > 1
 
 
 def scaled_product(graph: TypedGraph, factor: ir.Value, *product: ir.Value | None) -> ir.Value:
@@ -98,23 +109,17 @@ def spell_out_real_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         return None
     if graph.info(b_scale).size == 1 and graph.info(a_scale).ndim == 1:
         a_scale, b_scale = b_scale, a_scale
-    factor, bias = (
-        graph.add("Mul", along(graph, a_scale, 1), along(graph, b_scale)),
-        bias and as_type(graph, bias),
-    )
-    result = plus(graph, scaled_product(graph, factor, a, b, a_zero, b_zero), bias)
+    factor = graph.add("Mul", along(graph, a_scale, 1), along(graph, b_scale))
+    result = plus(graph, scaled_product(graph, factor, a, b, a_zero, b_zero), bias and as_type(graph, bias))
     return as_type(graph, result, graph.info(node.outputs[0]).dtype)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.DynamicQuantizeMatMul")
 def spell_out_dynamic_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     x, b, b_scale, b_zero, bias = operands(node, 5)
-    made = (
-        user for user in x.consumers() if user.op_type == "DynamicQuantizeLinear" and "spelled" in user.meta
-    )
-    quantiser = next((user for user in made if user.graph is graph.graph), None)  # siblings share one
-    quantiser = quantiser or graph.add_node("DynamicQuantizeLinear", [x], 3)
-    quantiser.meta["spelled"] = True
+    added = (user for user in x.consumers() if _SHARED in user.meta and user.graph is graph.graph)
+    quantiser = next(added, None) or graph.add_node("DynamicQuantizeLinear", [x], 3)
+    quantiser.meta[_SHARED] = True
     a, a_scale, a_zero = quantiser.outputs
     if not _is_integer_product(graph, a, b):
         return None
@@ -126,10 +131,8 @@ def spell_out_dynamic_product(graph: TypedGraph, node: ir.Node) -> ir.Value | No
 def spell_out_linear_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     a, a_scale, a_zero, b, b_scale, b_zero, addend, scale, zero = operands(node, 9)
     gemm = graph.operator(node)
-    a, b = (
-        graph.add("Transpose", x) if flipped else x for x, flipped in ((a, gemm.transA), (b, gemm.transB))
-    )
-    factor = graph.add("Mul", graph.new_weight(gemm.alpha, FLOAT32), along(graph, a_scale))
+    a, b = (transposed(graph, x) if flipped else x for x, flipped in ((a, gemm.transA), (b, gemm.transB)))
+    factor = graph.add("Mul", real(graph, gemm.alpha), along(graph, a_scale))
     factor = graph.add("Mul", factor, along(graph, b_scale))
     if zero is not None:
         factor = graph.add("Div", factor, along(graph, scale))
@@ -154,11 +157,10 @@ def spell_out_quantised_embedding(graph: TypedGraph, node: ir.Node) -> list[ir.V
     """Only the rows that are gathered are dequantised."""
     inputs = operands(node, 18)
 
-    def decoded(index: int, codes: ir.Value) -> ir.Value:
-        centred = graph.add("Sub", as_type(graph, codes), along(graph, inputs[index + 11]))
-        return graph.add("Mul", centred, along(graph, inputs[index + 6]))
+    def with_own_parameters(index: int, codes: ir.Value) -> ir.Value:
+        return decoded(graph, codes, scale=inputs[index + 6], zero=inputs[index + 11])
 
-    return embedding(graph, node, [*inputs[:8], None], decoded)
+    return embedding(graph, node, [*inputs[:8], None], with_own_parameters)
 
 
 @rule(Stage.MERGE, "Mul")

@@ -10,10 +10,11 @@ import onnx_ir as ir
 from whynx.ops.integer_products import EXACT_IN_FLOAT32
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.convolutions import EXACT_SUMS, window_attributes
-from whynx.rewrites.quantised import along, as_type, encoded
+from whynx.rewrites.quantised import along, are_bytes, centred, decoded, encoded, quantised
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, real
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32, INT32, INT64, Array
+from whynx.shapes import INT32, Array
 
 _FURTHEST_CODE = 255  # from its zero point
 
@@ -32,59 +33,39 @@ _TWINS: dict[str, tuple[int, tuple[str, ...]]] = {
 }
 
 
-def _are_bytes(graph: TypedGraph, *values: ir.Value) -> bool:
-    return all(graph.info(value).dtype.name in ("int8", "uint8") for value in values)
-
-
-def _centred(graph: TypedGraph, codes: ir.Value, zero: ir.Value | None, later_axes: int = 0) -> ir.Value:
-    values = as_type(graph, codes)
-    return values if zero is None else graph.add("Sub", values, along(graph, zero, later_axes))
-
-
-def _decoded(graph: TypedGraph, codes: ir.Value, scale: ir.Value, zero: ir.Value | None) -> ir.Value:
-    return graph.add("Mul", _centred(graph, codes, zero), along(graph, scale))
-
-
-def _quantised(
-    graph: TypedGraph, node: ir.Node, values: ir.Value, scale: ir.Value, zero: ir.Value | None
-) -> ir.Value:
-    steps = graph.add("Div", values, along(graph, scale))
-    return encoded(graph, steps, zero and along(graph, zero), graph.info(node.outputs[0]).dtype)
-
-
 @rule(Stage.CANONICAL, *(f"com.microsoft.{name}" for name in _TWINS))
 def decode_operands(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     (count, names), settings = _TWINS[node.op_type], graph.operator(node)
-    if not _are_bytes(graph, operand(node)) or vars(settings).get("channels_last"):
+    if not are_bytes(graph, operand(node)) or vars(settings).get("channels_last"):
         return None
     if node.op_type == "QLinearSoftmax" and settings.opset < 13:
         rank = graph.info(operand(node)).ndim
         if settings.axis % rank != rank - 1:
             return None
     *triples, scale, zero = operands(node, 3 * count + 2)
-    values = [_decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3)]
+    values = [decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3)]
     attributes = {name: value for name in names if (value := getattr(settings, name)) not in (None, ())}
     result = graph.add(node.op_type.removeprefix("QLinear"), *values, **attributes)
-    return _quantised(graph, node, result, scale, zero)
+    return quantised(graph, result, scale, zero, graph.info(node.outputs[0]).dtype)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.QLinearConcat")
 def decode_parts(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     scale, zero, *triples = operands(node, len(node.inputs))
-    if not _are_bytes(graph, zero, *triples[::3]):
+    if not are_bytes(graph, zero, *triples[::3]):
         return None
-    parts = (_decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3))
-    codes = [_quantised(graph, node, part, scale, zero) for part in parts]
+    parts = (decoded(graph, *triples[first : first + 3]) for first in range(0, len(triples), 3))
+    codes = [quantised(graph, part, scale, zero, graph.info(zero).dtype) for part in parts]
     return graph.add("Concat", *codes, axis=graph.operator(node).axis)
 
 
 @rule(Stage.CANONICAL, "MaxPool")
 def pool_codes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     dtype = graph.info(node.outputs[0]).dtype
-    if len(node.outputs) > 1 or not _are_bytes(graph, operand(node)):
+    if len(node.outputs) > 1 or not are_bytes(graph, operand(node)):
         return None
     (pooled,) = graph.add_like(node, [as_type(graph, operand(node))]).outputs
-    return as_type(graph, graph.add("Max", pooled, graph.new_weight(np.iinfo(dtype).min, FLOAT32)), dtype)
+    return as_type(graph, graph.add("Max", pooled, real(graph, np.iinfo(dtype).min)), dtype)
 
 
 @rule(Stage.CANONICAL, "ConvInteger")
@@ -99,9 +80,7 @@ def linear_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         return None
     spatial = graph.info(x).ndim - 2
     if bias is not None:
-        sums = graph.add(
-            "Add", sums, graph.add("Reshape", bias, graph.new_weight([-1, *[1] * spatial], INT64))
-        )
+        sums = graph.add("Add", sums, graph.add("Reshape", bias, ints(graph, -1, *[1] * spatial)))
     factor = graph.add("Mul", along(graph, x_scale), along(graph, w_scale, spatial))
     steps = graph.add("Mul", as_type(graph, sums), graph.add("Div", factor, along(graph, scale)))
     return encoded(graph, steps, along(graph, zero), graph.info(zero).dtype)
@@ -117,16 +96,16 @@ def _exact_sums(
 ) -> ir.Value | None:
     """In int32. The channels are summed in as many runs as keep each run exact in float32."""
     codes, zeros = graph.constant(w), np.zeros(()) if w_zero is None else graph.constant(w_zero)
-    if codes is None or zeros is None or not codes.size or not _are_bytes(graph, x, w):
+    if codes is None or zeros is None or not codes.size or not are_bytes(graph, x, w):
         return None
     sizes = np.abs(codes.reshape(*codes.shape[:2], -1).astype(np.int16) - zeros.reshape(-1, 1, 1))
     edges = _exact_runs(sizes.sum(2) * _FURTHEST_CODE)
     if edges is None or (len(edges) > 2 and graph.operator(node).group != 1):
         return None
-    image, filters = _centred(graph, x, x_zero), _centred(graph, w, w_zero, codes.ndim - 1)
+    image, filters = centred(graph, x, x_zero), centred(graph, w, w_zero, codes.ndim - 1)
     total = None
     for start, stop in pairwise(edges):
-        bounds = [graph.new_weight([each], INT64) for each in (start, stop, 1)]
+        bounds = [ints(graph, each) for each in (start, stop, 1)]
         run = [graph.add("Slice", each, *bounds) if len(edges) > 2 else each for each in (image, filters)]
         convolution = graph.add_node("Conv", run, 1, **window_attributes(graph, node))
         convolution.meta[EXACT_SUMS] = True

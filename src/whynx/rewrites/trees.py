@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from whynx.ops.ml.forest import Mode
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, real
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import FLOAT32, INT64, Array
 
@@ -56,15 +57,11 @@ def split_classifier(graph: TypedGraph, node: ir.Node) -> list[ir.Value] | None:
         winners = graph.add("ArgMax", scores, axis=1, keepdims=0)
     else:
         lone = graph.add("Gather", scores, graph.new_weight(0, INT64), axis=1)
-        is_second = graph.add("Greater", lone, graph.new_weight(0.5 if trees.is_probability else 0, FLOAT32))
-        winners = graph.add("Cast", is_second, to=ir.DataType.INT64)
-        signed = graph.add(
-            "Mul",
-            graph.add("Unsqueeze", lone, graph.new_weight([1], INT64)),
-            graph.new_weight([-1, 1], FLOAT32),
-        )
-        scores = (
-            graph.add("Add", signed, graph.new_weight([1, 0], FLOAT32)) if trees.is_probability else signed
-        )
+        is_second = graph.add("Greater", lone, real(graph, 0.5 if trees.is_probability else 0))
+        winners = as_type(graph, is_second, INT64)
+        column = graph.add("Unsqueeze", lone, ints(graph, 1))
+        scores = graph.add("Mul", column, graph.new_weight([-1, 1], FLOAT32))
+        if trees.is_probability:
+            scores = graph.add("Add", scores, graph.new_weight([1, 0], FLOAT32))
         transform = "NONE" if transform == "SOFTMAX" else transform
     return [labelled(graph, winners, trees.labels), transformed(graph, scores, transform)]

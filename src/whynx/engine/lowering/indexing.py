@@ -12,8 +12,6 @@ from whynx.kernels import indexing, movement
 from whynx.kernels.lengths import locate_reversed
 from whynx.shapes import INT64, Dim, product
 
-_COMBINES = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
-
 
 def _tuple_rows(site: Site, batch_axes: int = 0) -> tuple[Tensor, Dim]:
     """The checked row of the data that each tuple of indices names, and the length of such a row."""
@@ -21,14 +19,8 @@ def _tuple_rows(site: Site, batch_axes: int = 0) -> tuple[Tensor, Dim]:
     end = batch_axes + int(indices.dims[-1])
     rows = site.builder.allocate(INT64, indices.dims[:-1])
     kernel = indexing.locate_tuples.specialise(index=scalar_of(indices.dtype), rank=end - batch_axes)
-    site.call(
-        kernel,
-        indices,
-        rows,
-        product(dims[:batch_axes]),
-        product(rows.dims[batch_axes:]),
-        dims[batch_axes:end],
-    )
+    batches, count = product(dims[:batch_axes]), product(rows.dims[batch_axes:])
+    site.call(kernel, indices, rows, batches, count, dims[batch_axes:end])
     return rows, product(dims[end:])
 
 
@@ -46,6 +38,11 @@ def _element_rows(site: Site) -> tuple[Tensor, Dim]:
 def gather(site: Site) -> Tensor:
     is_by_tuple = site.node.op_type == "GatherND"
     rows, length = _tuple_rows(site, site.operator.batch_dims) if is_by_tuple else _element_rows(site)
+    return _gathered(site, rows, length)
+
+
+def _gathered(site: Site, rows: Tensor, length: Dim) -> Tensor:
+    """Those rows of the first operand, each of that length. They have been checked."""
     data, result = site.dense(0), site.new_result()
     size, kernel = data.dtype.itemsize, movement.gather.specialise(index=cg.i64)
     site.call(kernel, data, rows, result, 1, 2**62, length * size, rows.size, traffic=2 * result.size * size)
@@ -55,30 +52,25 @@ def gather(site: Site) -> Tensor:
 @lowers("ScatterND", "ScatterElements", "Scatter")
 def scatter(site: Site) -> Tensor:
     dtype, reduction = site.results[0].dtype, site.operator.reduction
-    if reduction not in _COMBINES or (
-        reduction != "none" and (dtype.kind not in "fiu" or dtype.name == "float16")
-    ):
+    can_combine = reduction != "mean" and dtype.kind in "fiu" and dtype.name != "float16"
+    if reduction != "none" and not can_combine:
         raise Unsupported(f"no kernel combines {dtype} by {reduction}")
     rows, length = _tuple_rows(site) if site.node.op_type == "ScatterND" else _element_rows(site)
     updates, result = site.dense(2), site.new_result()
     copy_into(site.builder, result, site.tensor(0))
     scalar = cg.UNSIGNED[dtype.itemsize] if reduction == "none" else scalar_of(dtype)
-    kernel = indexing.scatter.specialise(scalar=scalar, combine=_COMBINES[reduction])
+    kernel = indexing.scatter.specialise(scalar=scalar, combine=None if reduction == "none" else reduction)
     site.call(kernel, result, rows, updates, rows.size, length)
     return result
 
 
 @lowers("ReverseSequence")
 def reverse_sequence(site: Site) -> Tensor:
-    data, lengths, time = site.dense(0), site.dense(1), site.operator.time_axis
-    rows, result = site.builder.allocate(INT64, data.dims[:2]), site.new_result()
+    dims, lengths, time = site.operands[0].shape, site.dense(1), site.operator.time_axis
+    rows = site.builder.allocate(INT64, dims[:2])
     sizes = rows.dims[time], rows.dims[1 - time], rows.strides[time], rows.strides[1 - time]
     site.call(locate_reversed.specialise(index=scalar_of(lengths.dtype)), lengths, rows, *sizes)
-    row_bytes = product(data.dims[2:]) * data.dtype.itemsize
-    site.call(
-        movement.gather.specialise(index=cg.i64), data, rows, result, 1, rows.size, row_bytes, rows.size
-    )
-    return result
+    return _gathered(site, rows, product(dims[2:]))
 
 
 @lowers("Compress", sizes_results=True)

@@ -25,11 +25,11 @@ from whynx.kernels.quantised.rounded_rows import gains_from_rounding, round_rows
 from whynx.kernels.quantised.tables import gather_blocks
 from whynx.kernels.tiles import product_tile
 from whynx.ops.quantization import UINT8
+from whynx.rewrites.dequantised_products import BLOCK_SIZES
 from whynx.shapes import FLOAT32, INT32, Array, Dim, ceil_div, is_integer, product
 
 _ZERO = np.zeros(1, UINT8)
 _INT8_LEVEL = 4
-_BLOCK_SIZES = (16, 32, 64, 128, 256, 512)
 
 
 def _weights(site: Site, *indices: int) -> list[Weight]:
@@ -59,7 +59,8 @@ def integer_product(site: Site) -> Tensor:
     is_constant = all(site.graph.weight(site.value(index)) is not None for index in (1, 3) if site.has(index))
     dot, b = _packed_columns(site) if is_constant and right.ndim == 2 else _staged_columns(site, matrices)
     a, words, totals = site.dense(0), ceil_div(depth, dot.group), None
-    if source != dot.left or words * dot.group != depth or b[-1] is not None:
+    needs_row_sums = b[-1] is not None  # which account for the columns' zero points
+    if source != dot.left or words * dot.group != depth or needs_row_sums:
         staged, totals = (site.builder.allocate(INT32, dims) for dims in ((all_rows, words), (all_rows,)))
         site.call(stage_rows.specialise(source=source, dot=dot), a, staged, totals, all_rows, depth)
         a = staged
@@ -115,7 +116,7 @@ def block_product(site: Site) -> Tensor:
     settings = site.operator
     if site.has(4) or site.has(5) or site.operands[1].size == 0:
         raise Unsupported("no kernel for blocks that g_idx lists, or for empty weights")
-    if settings.block_size not in _BLOCK_SIZES:
+    if settings.block_size not in BLOCK_SIZES:
         raise Unsupported(f"no kernel for blocks of {settings.block_size}")
     codes, scales, *zero_points = _weights(site, 1, 2, 3)
     zeros: Any = "middle" if not site.has(3) else "integer" if is_integer(site.operands[3].dtype) else "real"
@@ -138,10 +139,8 @@ def block_product(site: Site) -> Tensor:
         )
         site.call(round_rows.specialise(coding=coding), a, a_stride, rounded, rows, settings.blocks)
     epilogue, operands = take_epilogue(site)
-    result, kernel = (
-        site.new_result(),
-        block_matmul.specialise(coding=coding, in_bytes=in_bytes, epilogue=epilogue),
-    )
+    kernel = block_matmul.specialise(coding=coding, in_bytes=in_bytes, epilogue=epilogue)
+    result = site.new_result()
     sizes = rows, settings.K, settings.N
     site.call(kernel, a, a_stride, rounded, b, result, *sizes, operands, flops=2 * product(sizes))
     return result

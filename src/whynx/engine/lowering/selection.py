@@ -25,14 +25,8 @@ def top_k(site: Site) -> list[Tensor]:
     values, indices = site.new_result(0), site.new_result(1)
     heaps = site.builder.allocate(INT64, indices.dims)
     sizes = product(x.dims[:axis]), x.dims[axis], product(x.dims[axis + 1 :]), values.dims[axis]
-    site.call(
-        selection.top_k.specialise(scalar=scalar, largest=bool(site.operator.largest)),
-        x,
-        values,
-        indices,
-        heaps,
-        *sizes,
-    )
+    kernel = selection.top_k.specialise(scalar=scalar, largest=bool(site.operator.largest))
+    site.call(kernel, x, values, indices, heaps, *sizes)
     return [values, indices]
 
 
@@ -44,25 +38,14 @@ def suppress(site: Site) -> Tensor:
     builder.require(_LONGEST_AXIS - count)
     pairs, limit = images * classes, minimum(maximum(site.integer(2), 0), count) if site.has(2) else 0
     thresholds = [site.tensor(index) if site.has(index) else np.zeros(1, FLOAT32) for index in (3, 4)]
-    room = [
-        builder.allocate(*each)
-        for each in ((INT64, (pairs, count)), (FLOAT32, (pairs, 5, limit)), (INT64, (pairs,)))
-    ]
+    room = (
+        builder.allocate(INT64, (pairs, count)),
+        builder.allocate(FLOAT32, (pairs, selection.SIDES, limit)),
+        builder.allocate(INT64, (pairs,)),
+    )
     result, total = builder.allocate(INT64, (pairs * limit, 3)), builder.allocate(INT64, ())
     kernel = selection.suppress.specialise(
         centred=bool(site.operator.center_point_box), has_least_score=site.has(4)
     )
-    site.call(
-        kernel,
-        boxes,
-        (scores, *scores.strides),
-        images,
-        classes,
-        count,
-        limit,
-        *thresholds,
-        room,
-        result,
-        total,
-    )
+    site.call(kernel, boxes, (scores, *scores.strides), *scores.dims, limit, *thresholds, room, result, total)
     return result.sliced(0, 0, builder.load(total))

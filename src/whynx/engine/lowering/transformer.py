@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from whynx.engine.copies import copied
 from whynx.engine.formulas import scalar_of
+from whynx.engine.lowering.elementwise import compute
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor
 from whynx.kernels.attention import attention
+from whynx.kernels.expressions import cast, operand
 from whynx.kernels.norms import layer_norm
-from whynx.shapes import Dim, Shape, product
+from whynx.shapes import FLOAT32, Dim, DType, Shape, product
 
-_HEADS_SIDE_BY_SIDE = (0, 2, 1, 3)  # as the projection that follows reads them
+HEADS_SIDE_BY_SIDE = (0, 2, 1, 3)  # as the projection that follows reads them
 
 
 @lowers("ai.whynx.Normalize")
@@ -31,22 +33,36 @@ def attend(site: Site) -> Tensor:
     settings = site.operator
     batch, heads, queries, depth = site.operands[0].shape
     (_, key_heads, keys, _), value_depth = site.operands[1].shape, site.operands[2].shape[3]
-    q, k, v = (_heads(site, index, (batch, *site.operands[index].shape[1:])) for index in range(3))
-    masks = [_heads(site, index, (batch, heads, queries, keys)) for index in range(3, len(site.operands))]
-    result = site.new_result(order=_HEADS_SIDE_BY_SIDE)
+    q, k, v = (
+        as_heads(site, site.tensor(index), (batch, *site.operands[index].shape[1:])) for index in range(3)
+    )
+    masks = [
+        as_heads(site, site.tensor(index), (batch, heads, queries, keys))
+        for index in range(3, len(site.operands))
+    ]
+    result = site.new_result(order=HEADS_SIDE_BY_SIDE)
     kernel = attention.specialise(
         mask_kinds=settings.mask_kinds, causal=settings.causal != "none", zeroed=settings.zeroed
     )
     sizes = (batch, heads, key_heads, queries, keys, depth, value_depth)
     past = keys - queries if settings.causal == "end" else 0
     flops = 2 * batch * heads * queries * keys * (depth + value_depth)
-    site.call(kernel, q, k, v, masks, (result, *result.strides[:3]), sizes, settings.scale, past, flops=flops)
+    site.call(kernel, q, k, v, masks, as_heads(site, result), sizes, settings.scale, past, flops=flops)
     return result
 
 
-def _heads(site: Site, index: int, dims: Shape) -> tuple[Tensor, Dim, Dim, Dim]:
-    """An operand broadcast to `dims`, with its last axis contiguous; and the strides of the others."""
-    tensor = site.tensor(index)
+def converted(site: Site, tensor: Tensor, dtype: DType = FLOAT32) -> Tensor:
+    """The tensor itself, or a copy in that type."""
+    if tensor.dtype == dtype:
+        return tensor
+    result = site.builder.allocate(dtype, tensor.dims, tensor.order)
+    compute(site.builder, result, cast(operand(0, scalar_of(tensor.dtype)), scalar_of(dtype)), [tensor])
+    return result
+
+
+def as_heads(site: Site, tensor: Tensor, dims: Shape | None = None) -> tuple[Tensor, Dim, Dim, Dim]:
+    """As a kernel's `Heads`, broadcast to `dims`: float32 with contiguous rows, and the other strides."""
+    tensor, dims = converted(site, tensor), dims or tensor.dims
     if tensor.broadcast_to(dims).strides[3] != 1 and dims[3] != 1:
         tensor = copied(site.builder, tensor.broadcast_to((*tensor.dims[:-1], dims[3])))
     tensor = tensor.broadcast_to(dims)

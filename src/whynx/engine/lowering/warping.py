@@ -17,11 +17,8 @@ def grid_sample(site: Site) -> Tensor:
         site.require_type(FLOAT32, operand=index)
     if mode == "cubic" or padding == "reflection" or rank != 4:
         raise Unsupported(f"no kernel for {mode} sampling of {rank - 2} axes with {padding} padding")
-    images, grid, result = (
-        site.dense(0, channels_last(4)),
-        site.dense(1),
-        site.new_result(order=channels_last(4)),
-    )
+    images, grid = site.dense(0, channels_last(4)), site.dense(1)
+    result = site.new_result(order=channels_last(4))
     batch, channels, height, width = images.dims
     kernel = sample_grid.specialise(
         linear=mode == "linear", corners=bool(site.operator.align_corners), border=padding == "border"

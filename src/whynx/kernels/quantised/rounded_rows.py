@@ -42,10 +42,8 @@ def round_rows(a: Floats, a_stride: Int, out: RoundedRows, rows: Int, blocks: In
     for start, stop in cg.parallel_ranges(rows, cycles=rows * blocks * coding.block):
         for row in loop(start, stop):
             for block in loop(blocks):
-                source, place = (
-                    a + row * a_stride + block * coding.block,
-                    out.moved(row * blocks + block, coding),
-                )
+                source = a + row * a_stride + block * coding.block
+                place = out.moved(row * blocks + block, coding)
                 peaks = cg.Variable(cg.zeros(cg.i32, 16))  # as integers, NaN is the largest
                 for i in pieces:
                     peaks.value = cg.larger(abs(source.load(i, lanes=16)).view(cg.i32), peaks.value)
@@ -71,12 +69,8 @@ def multiply_rounded(
                 out.store(i * BLOCK_COLUMNS, cg.zeros(lanes=tile.width))
             starts = [a.moved((row + i) * blocks, coding) for i in range(case)]
             for block in loop(blocks):
-                _add_block(
-                    out,
-                    [each.moved(block, coding) for each in starts],
-                    panel.moved(block * tile.width, coding),
-                    coding,
-                )
+                left = [each.moved(block, coding) for each in starts]
+                _add_block(out, left, panel.moved(block * tile.width, coding), coding)
 
 
 def _add_block(out: Pointer, rows: list[RoundedRows], block: Blocks, coding: Coding) -> None:

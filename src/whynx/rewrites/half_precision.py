@@ -1,0 +1,32 @@
+"""float16 and bfloat16 operators as their float32 twins between casts: each result is rounded once."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type
+from whynx.rewrites.typed import TypedGraph
+from whynx.shapes import DType
+
+_COMPUTED_IN_FLOAT32 = (
+    *("AveragePool", "Conv", "ConvTranspose", "GridSample", "MaxPool", "Resize"),
+    *("Einsum", "Gemm", "MatMul", "GRU", "LSTM", "RNN"),
+    *("GroupNormalization", "LRN", "LpNormalization", "ReduceLogSumExp"),
+)
+
+
+def is_half(dtype: DType | None) -> bool:
+    return dtype is not None and dtype.name in ("float16", "bfloat16")
+
+
+@rule(Stage.CANONICAL, *_COMPUTED_IN_FLOAT32)
+def widen(graph: TypedGraph, node: ir.Node) -> list[ir.Value] | None:
+    if not is_half(graph.info(node.outputs[0]).element_type):
+        return None
+    inputs = [
+        as_type(graph, value) if value is not None and is_half(graph.info(value).element_type) else value
+        for value in node.inputs
+    ]
+    results = graph.add_like(node, inputs).outputs
+    return [as_type(graph, new, graph.info(old).dtype) for old, new in zip(node.outputs, results)]
