@@ -4,6 +4,7 @@ from pathlib import Path
 
 import onnx
 
+from whynx.explain.words import counted
 from whynx.ops.differences import KNOWN_DIFFERENCES
 from whynx.ops.registry import NEWEST_OPSETS, PRIVATE, definitions
 
@@ -34,7 +35,7 @@ def operators():
         ]
         newest = f", up to opset {NEWEST_OPSETS[domain]}" if domain in NEWEST_OPSETS else ""
         table = _table(("operator", "versions"), rows)
-        sections.append(f"## `{domain or 'ai.onnx'}`\n\n{len(rows)} operators{newest}.\n\n{table}")
+        sections.append(f"## `{domain or 'ai.onnx'}`\n\n{counted(len(rows), 'operator')}{newest}.\n\n{table}")
     return "\n".join(sections)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import whynx
-from tests.ops.sweeps import INT_MAX, ints
 from tests.support.graphs import interpret, one_node, parse
+from tests.support.operators import INT_MAX, ints
 from tests.support.oracles import assert_same, run_onnxruntime
 from whynx.diagnostics.faults import Fault
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import whynx
-from tests.ops.sweeps import INT_MIN, ints
 from tests.support.graphs import interpret, one_node, parse
+from tests.support.operators import INT_MIN, ints
 from tests.support.oracles import assert_same
 
 floats = np.float32

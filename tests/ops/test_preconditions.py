@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import whynx
-from tests.ops.sweeps import ints, node
 from tests.support.graphs import interpret, one_node
+from tests.support.operators import ints, node
 from whynx.diagnostics import faults
 
 

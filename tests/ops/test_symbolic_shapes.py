@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.ops.sweeps import INT_MAX
 from tests.support.graphs import interpret, parse
+from tests.support.operators import INT_MAX
 from tests.support.oracles import assert_inferred
 from whynx.formats import load_model
 from whynx.interpreter import Body, Scope

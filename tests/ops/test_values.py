@@ -8,8 +8,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from tests.ops.sweeps import ints
 from tests.support.graphs import interpret, one_node, parse
+from tests.support.operators import ints
 from tests.support.oracles import assert_inferred, assert_same, check_model
 from whynx.diagnostics.faults import BadAttribute, OutOfRange
 from whynx.ops.casts import convert

@@ -9,6 +9,11 @@ from whynx.interpreter import Body
 from whynx.ops.differences import difference_of
 from whynx.shapes import Info
 
+INT_MAX, INT_MIN = 2**63 - 1, -(2**63)
+# Options of `one_node` that choose a domain.
+MS = {"domain": "com.microsoft", "opset": 1}
+ML = {"domain": "ai.onnx.ml", "opset": 3}
+
 
 def seeds(count):
     """Runs a test that takes `rng` once for each of `count` seeds."""
@@ -30,6 +35,15 @@ def pick(rng, *choices):
 
 def floats(*values):
     return np.array(values, np.float32)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def node(*operands, **options):
+    """The arguments of `one_node`, for a table of cases."""
+    return operands, options
 
 
 def run_node(op_type, *operands, **options):

@@ -1,10 +1,8 @@
 import numpy as np
 
-from tests.support.operators import codes, fault_of, normal, pick, seeds
+from tests.support.operators import MS, codes, fault_of, normal, pick, seeds
 from tests.support.oracles import check_node
 from whynx.diagnostics.faults import OutOfRange, SizeMismatch
-
-MS = {"domain": "com.microsoft", "opset": 1}
 
 
 def some_mask(rng, tokens, keys):

@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.support.operators import fault_of, normal, pick, run_node, seeds
+from tests.support.operators import MS, fault_of, normal, pick, run_node, seeds
 from tests.support.oracles import check_node
 from whynx.diagnostics.faults import BadValue, OutOfRange, SizeMismatch
 from whynx.ops.registry import definition_of
 from whynx.ops.signatures import signature_of
-
-MS = {"domain": "com.microsoft", "opset": 1}
 
 
 def test_gelu_family_matches_onnxruntime(rng):

@@ -3,10 +3,8 @@ import pytest
 from onnx.helper import make_attribute
 
 from tests.support.graphs import one_node
-from tests.support.operators import codes, normal, operator_of, pick, seeds
+from tests.support.operators import MS, codes, normal, operator_of, pick, seeds
 from tests.support.oracles import assert_same, check_model, check_node
-
-MS = {"domain": "com.microsoft", "opset": 1}
 
 
 def quantized(rng, dtype, *shape):

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import interpret, one_node, parse
-from tests.support.operators import fault_of, floats, normal, run_node
+from tests.support.operators import ML, fault_of, floats, normal, run_node
 from tests.support.oracles import check_model, check_node
 from whynx.diagnostics.faults import BadValue, OutOfRange
 
-ML = {"domain": "ai.onnx.ml", "opset": 3}
 WORDS = np.array([["b", "?"], ["a", "b"]], object)
 
 

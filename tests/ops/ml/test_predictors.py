@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.support.operators import difference_met, fault_of, floats, normal, pick, run_node, seeds
+from tests.support.operators import ML, difference_met, fault_of, floats, normal, pick, run_node, seeds
 from tests.support.oracles import assert_same, check_node
 from whynx.diagnostics.faults import BadAttribute, SizeMismatch
 from whynx.ops.ml import forest
 
-ML = {"domain": "ai.onnx.ml", "opset": 3}
 MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ")]
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO")
 
