@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import redirect_stderr
 
 import onnx
 import pyarrow.parquet as pq
@@ -64,3 +65,15 @@ def test_a_missing_extra_is_named(expected, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
 
     assert "pip install 'whynx[batch]'" in CliRunner().invoke(main, JOB).output
+
+
+def test_a_terminal_shows_a_bar(expected):
+    pty = pytest.importorskip("pty")
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "w") as stderr, redirect_stderr(stderr):
+        main([*JOB, "--fill", "offsets=arange"], standalone_mode=False)
+        text = b""
+        while not text.endswith(b"\n"):
+            text += shown.read(4096)
+
+    assert b"20 of 20 rows, 2 rejected  [####################]  100%" in text

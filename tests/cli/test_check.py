@@ -138,3 +138,39 @@ def test_flops_past_an_unknown_operator_are_not_called_whole(command, tmp_path):
 @pytest.mark.parametrize("code", ["w0201", "W201", "0201"])
 def test_a_code_is_known_however_it_is_shortened(command, code):
     assert command("explain", code).stdout.startswith("W0201: ")
+
+
+@pytest.mark.parametrize(("size", "rows"), [("x:1=5", 5), ("?=5", 25)])
+def test_inspect_sizes_an_axis_that_has_no_name(command, tmp_path, size, rows):
+    model = parse("g (float[?, ?, 2] x) => (y) { y = MatMul(x, w) }", w=np.ones((2, 3), np.float32))
+    (tmp_path / "free.onnx").write_bytes(model.SerializeToString())
+
+    assert json.loads(command("inspect", "free.onnx", "--dim", size, "--json").stdout)["flops"] == rows * 12
+
+
+@pytest.mark.parametrize("name", ["run", "profile", "inspect"])
+def test_a_wrong_dimension_comes_out_as_json_too(command, name):
+    result = command(name, "good.onnx", "--dim", "m=2", "--json")
+
+    assert (result.exit_code, json.loads(result.stdout)["diagnostics"][0]["code"]) == (2, "W0503")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run good.onnx near.npz -o near.npz",
+        "run good.onnx ids=~/near.npz -o ./near.npz",
+        "profile good.onnx near.npz --trace near.npz",
+        "profile good.onnx --trace good.onnx",
+        "compare good.onnx --with reference --html good.onnx",
+        "fix good.onnx ids=~/near.npz -o near.npz",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(command, tmp_path, line):
+    np.savez("near.npz", ids=[1, 7])
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    result = command(*line.split(), env={"HOME": str(tmp_path), "USERPROFILE": str(tmp_path)})
+
+    assert (result.exit_code, "would overwrite" in result.stderr) == (1, True)
+    assert {path: path.read_bytes() for path in before} == before

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from whynx.diagnostics import Diagnostic, WhynxError, escaped
-from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
+from whynx.diagnostics import Diagnostic, escaped
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -27,21 +26,21 @@ def feed_arguments(command: Command) -> Command:
         click.option(
             "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Seed of made-up inputs."
         ),
-        click.option(
-            "--dim",
-            "dims",
-            multiple=True,
-            metavar="NAME=N",
-            callback=parse_sizes,
-            help="Size of a free dimension in made-up inputs. The default is 1.",
-        ),
+        dims_option("Size of a free dimension in made-up inputs. The default is 1."),
         click.argument("inputs", nargs=-1),
     ):
         command = add(command)
     return command
 
 
-def parse_sizes(context: click.Context, parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, int]:
+def dims_option(help: str) -> Callable[[Command], Command]:
+    return click.option("--dim", "dims", multiple=True, metavar="NAME=N", callback=_parse_sizes, help=help)
+
+
+def _parse_sizes(
+    context: click.Context, parameter: click.Parameter, items: tuple[str, ...]
+) -> dict[str, int]:
+    """One option may give several, as in `h=2,w=3`. A name may itself hold a comma."""
     sizes = {}
     for item in (item for joined in items for item in re.split(r"(?<=\d),(?=[^,=]+=)", joined)):
         name, _, size = (part.strip() for part in item.rpartition("="))
@@ -54,18 +53,14 @@ def parse_sizes(context: click.Context, parameter: click.Parameter, items: tuple
 def feeds_for(
     model: ir.Model, inputs: tuple[str, ...], dims: dict[str, int], seed: int, *, hide_values: bool = False
 ) -> dict[str, Any]:
-    """The feeds that a command's arguments ask for."""
+    """The feeds that a command's arguments ask for. It says so if they are made up."""
     from whynx.tools.inputs import gather_feeds
 
-    try:
-        feeds = gather_feeds(model, inputs, dims, seed, hide_values=hide_values)
-    except WhynxError as error:
-        if error.diagnostic.code != BAD_ARGUMENT:
-            raise
-        raise click.UsageError(
-            escaped("; ".join([error.diagnostic.headline, *error.diagnostic.help]))
-        ) from None
-    announce(feeds)
+    feeds = gather_feeds(model, inputs, dims, seed, hide_values=hide_values)
+    if feeds.seed is not None:
+        sizes = ", ".join(f"{escaped(name)}={size}" for name, size in feeds.sizes.items())
+        detail = f", with {sizes} (change with --dim NAME=N)" if sizes else ""
+        click.echo(f"no inputs given: made them up from seed {feeds.seed}{detail}", err=True)
     click.get_current_context().meta["feeds"] = feeds
     return feeds.values
 
@@ -77,11 +72,3 @@ def with_sizes_to_try(ctx: click.Context, diagnostic: Diagnostic) -> Diagnostic:
         return diagnostic
     options = " ".join(f"--dim {shlex.quote(f'{name}={size}')}" for name, size in sizes.items())
     return replace(diagnostic, help=(*diagnostic.help, f"the inputs were made up: try {options}"))
-
-
-def announce(feeds: Feeds) -> None:
-    """Say so if the feeds are made up."""
-    if feeds.seed is not None:
-        sizes = ", ".join(f"{escaped(name)}={size}" for name, size in feeds.sizes.items())
-        detail = f", with {sizes} (change with --dim NAME=N)" if sizes else ""
-        click.echo(f"no inputs given: made them up from seed {feeds.seed}{detail}", err=True)

@@ -16,12 +16,16 @@ import click
 from whynx._startup import collector_paused, sympy_deferred
 from whynx.cli import commands
 from whynx.cli.feeds import with_sizes_to_try
-from whynx.cli.output import FAULT, OUR_BUG, paint, print_diagnostics, print_json, tolerate_narrow_encodings
+from whynx.cli.output import (
+    FAULT,
+    exit_code_of,
+    paint,
+    print_diagnostics,
+    print_json,
+    tolerate_narrow_encodings,
+)
 from whynx.diagnostics import Diagnostic, WhynxError, escaped
 from whynx.diagnostics.bugs import unforeseen
-from whynx.diagnostics.codes.peers import UNKNOWN_PEER
-from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
-from whynx.diagnostics.errors import EngineError
 from whynx.diagnostics.limits import limits
 
 
@@ -73,9 +77,7 @@ def _stop(ctx: click.Context, diagnostic: Diagnostic) -> NoReturn:
         print_json({"diagnostics": list(diagnostic.each())})
     else:
         print_diagnostics([diagnostic])
-    if diagnostic.code in (BAD_ARGUMENT, UNKNOWN_PEER):
-        ctx.exit(click.UsageError.exit_code)
-    ctx.exit(OUR_BUG if diagnostic.code.exception is EngineError else FAULT)
+    ctx.exit(exit_code_of(diagnostic))
 
 
 def _stop_plainly(ctx: click.Context, text: str) -> NoReturn:

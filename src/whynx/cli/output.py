@@ -9,8 +9,11 @@ from typing import Any
 
 import click
 
-from whynx.diagnostics import Diagnostic, escaped, plain_data
-from whynx.diagnostics.render import Role, lines_of
+from whynx.diagnostics import Diagnostic, Note, escaped, plain_data
+from whynx.diagnostics.codes.peers import UNKNOWN_PEER
+from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
+from whynx.diagnostics.errors import EngineError
+from whynx.diagnostics.render import LABEL_WIDTH, LINE_LIMIT, Role, clipped, lines_of
 
 FAULT = 1
 OUR_BUG = 3
@@ -22,6 +25,16 @@ _STYLES: dict[Role, dict[str, Any]] = {
     "label": {"fg": "blue"},
     "help": {"fg": "green"},
 }
+
+
+def exit_code_of(diagnostic: Diagnostic) -> int:
+    if diagnostic.code in (BAD_ARGUMENT, UNKNOWN_PEER):
+        return click.UsageError.exit_code
+    return OUR_BUG if diagnostic.code.exception is EngineError else FAULT
+
+
+def amount(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def paint(text: str, role: Role) -> str:
@@ -38,6 +51,15 @@ def print_diagnostics(diagnostics: Iterable[Diagnostic], *, err: bool = True) ->
 
 def print_heading(text: str) -> None:
     click.echo(paint(escaped(text), "headline"))
+
+
+def print_notes(notes: Iterable[Note], width: int = LABEL_WIDTH) -> None:
+    """As under a diagnostic's headline: a label that repeats is shown once."""
+    previous = None
+    for label, text in notes:
+        shown = "" if label == previous else label
+        click.echo(f"  {paint(shown.ljust(width), 'label')} {escaped(clipped(text, LINE_LIMIT))}")
+        previous = label
 
 
 def print_rows(rows: Iterable[Sequence[object]], *, indent: int = 2) -> None:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from whynx.cli.feeds import Command
-from whynx.cli.output import paint, print_diagnostics
+from whynx.cli.output import paint, print_diagnostics, print_notes
 from whynx.diagnostics import escaped
-from whynx.diagnostics.render import LINE_LIMIT, clipped
 
 if TYPE_CHECKING:
     from whynx.peers import PeerSpec
@@ -59,11 +58,7 @@ def chosen_peers(names: Sequence[str], program: str | None) -> list[PeerSpec]:
 def print_comparison(comparison: Comparison) -> None:
     verdict = paint(comparison.verdict, "error" if comparison.blame else "help")
     click.echo(f"{verdict}: {paint(escaped(comparison.headline), 'headline')}")
-    previous = None
-    for label, text in comparison.details():
-        shown = paint(f"{'' if label == previous else label:<10}", "label")
-        click.echo(f"  {shown} {escaped(clipped(text, LINE_LIMIT))}")
-        previous = label
+    print_notes(comparison.details(), width=10)
     if comparison.diagnostic is not None:
         click.echo()
         print_diagnostics([comparison.diagnostic], err=False)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 
+from whynx.diagnostics import Note
 from whynx.diagnostics.codes import all_codes
 
 PASTE_LIMIT = 20_000  # characters looked at, at each end of a long log
@@ -30,6 +31,12 @@ class Recognised:
     causes: list[str]
     commands: list[str]
     codes: list[str]
+
+    def details(self) -> Iterator[Note]:
+        yield from (Note("likely", cause) for cause in self.causes)
+        yield from (Note("run next", command) for command in self.commands)
+        if self.codes:
+            yield Note("read", f"whynx explain {' '.join(self.codes)}")
 
 
 def pages(ids: Container[str] | None = None) -> list[Page]:

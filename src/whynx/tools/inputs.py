@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from whynx.api.notices import bad_argument
 from whynx.diagnostics import Diagnostic, Dimension, WhynxError
 from whynx.diagnostics.codes.files import BAD_FEED_FILE
+from whynx.explain.words import listed
 from whynx.formats import MapType, read_feeds, type_name
 
 _MAX_ELEMENTS = 1 << 28
@@ -45,7 +46,7 @@ def gather_feeds(
     """Read `specs`, or with none make up every input.
 
     Floats are standard normal. Integers are 0 or 1, which suits ids and masks alike. A free dimension is 1
-    unless `dims` gives it; one that has no name in the model goes by `INPUT:AXIS`.
+    unless `dims` gives it.
     """
     if specs:
         if dims:
@@ -54,15 +55,8 @@ def gather_feeds(
             )
         return Feeds(_read(specs, model, hide_values))
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-    shapes = {value: _dimensions(value) for value in inputs}
-    sizes = {dim: 1 for shape in shapes.values() for dim in shape if isinstance(dim, str)}
-    for name, size in (dims or {}).items():
-        if name not in sizes:
-            raise bad_argument(
-                f"the model's inputs have no free dimension '{name}'",
-                f"they have {', '.join(sizes) or 'none'}",
-            )
-        sizes[name] = size
+    shapes = {value: named_dims(value) for value in inputs}
+    sizes = chosen_sizes(shapes.values(), dims or {})
     rng = np.random.default_rng(seed)
     values = {
         value.name or "": _make_up(
@@ -90,11 +84,23 @@ def _read(specs: Sequence[str | os.PathLike[str]], model: ir.Model, hide_values:
     raise Diagnostic(BAD_FEED_FILE, opening, help=(advice,)).error()
 
 
-def _dimensions(value: ir.Value) -> list[int | str]:
+def named_dims(value: ir.Value) -> list[int | str]:
+    """A free size that has no name goes by `INPUT:AXIS`. An input with no shape gets one such axis."""
     return [
         dim if isinstance(dim, int) else dim.value or f"{value.name}:{axis}"
         for axis, dim in enumerate([ir.SymbolicDim(None)] if value.shape is None else value.shape)
     ]
+
+
+def chosen_sizes(shapes: Iterable[Sequence[int | str]], dims: Mapping[str, int]) -> dict[str, int]:
+    """Each free dimension's size: 1, unless `dims` gives another."""
+    sizes = {dim: dims.get(dim, 1) for shape in shapes for dim in shape if isinstance(dim, str)}
+    if strays := [name for name in dims if name not in sizes]:
+        raise bad_argument(
+            f"the model's inputs have no dimension {listed(strays, 'or')} that is free",
+            f"they have {', '.join(sizes) or 'none'}",
+        )
+    return sizes
 
 
 def _make_up(

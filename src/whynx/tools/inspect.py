@@ -11,13 +11,11 @@ import onnx_ir as ir
 from whynx.analysis import analyse
 from whynx.analysis.structure import graphs_of
 from whynx.analysis.work import count_flops
-from whynx.diagnostics import Diagnostic
-from whynx.diagnostics.codes.sessions import BAD_ARGUMENT
 from whynx.explain.conversion import declared_shape, declared_type
 from whynx.explain.wiring import unbounded
-from whynx.explain.words import listed
 from whynx.formats import LoadedModel
 from whynx.shapes import Info
+from whynx.tools.inputs import chosen_sizes, named_dims
 
 LEAST_PARAMETERS = 32  # a smaller Constant node holds a shape or a factor, not weights
 
@@ -52,22 +50,20 @@ class Summary:
 
 def inspect(loaded: LoadedModel, dims: Mapping[str, int] | None = None) -> Summary:
     """A free dimension that `dims` leaves out is 1."""
-    model, dims = loaded.model, dims or {}
+    model, dims = loaded.model, dict(dims or {})
     graphs = list(graphs_of(model))
     operators = Counter(".".join(filter(None, [n.domain, n.op_type])) for graph in graphs for n in graph)
     weights = [tensor for graph in graphs for tensor in _weights(graph)]
     fed = [value for value in model.graph.inputs if value.const_value is None]
-    sizes = {
-        dim: dims.get(dim, 1) for value in fed for dim in declared_shape(value) or () if isinstance(dim, str)
-    }
-    if strays := [name for name in dims if name not in sizes]:
-        advice = f"its free dimensions are {listed(sizes)}" if sizes else "it has no free dimension"
-        raise Diagnostic(
-            BAD_ARGUMENT, f"the model has no dimension {listed(strays, 'or')}", help=(advice,)
-        ).error()
-    flops, all_flops = (
-        (0, False) if unbounded(model) else count_flops(analyse(model, {v: _sized(v, sizes) for v in fed}))
-    )
+    shapes = {value: named_dims(value) for value in fed if value.shape is not None}
+    if "?" in dims:  # as the list of inputs shows every size that has no name
+        unnamed = (
+            name for v in shapes for name, dim in zip(shapes[v], declared_shape(v) or ()) if dim == "?"
+        )
+        dims = dict.fromkeys(map(str, unnamed), dims.pop("?")) | dims
+    sizes = chosen_sizes(shapes.values(), dims)
+    inputs = {value: _sized(value, shapes.get(value), sizes) for value in fed}
+    flops, all_flops = (0, False) if unbounded(model) else count_flops(analyse(model, inputs))
     return Summary(
         loaded.format,
         " ".join(filter(None, [model.producer_name, model.producer_version])),
@@ -90,8 +86,8 @@ def _port(value: ir.Value, has_default: bool = False) -> Port:
     return Port(value.name or "", declared_type(value), declared_shape(value), has_default)
 
 
-def _sized(value: ir.Value, sizes: Mapping[str, int]) -> Info:
-    info, shape = Info.declared(value.type), declared_shape(value)
+def _sized(value: ir.Value, shape: list[int | str] | None, sizes: Mapping[str, int]) -> Info:
+    info = Info.declared(value.type)
     if shape is None or info.kind != "tensor":
         return info
     return replace(info, dims=tuple(sizes[dim] if isinstance(dim, str) else dim for dim in shape))
@@ -101,10 +97,6 @@ def _weights(graph: ir.Graph) -> Iterator[ir.TensorProtocol]:
     yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
     for node in graph:
         held = node.attributes.get("value") if node.op_type == "Constant" else None
-        if (
-            held
-            and held.type == ir.AttributeType.TENSOR
-            and held.value is not None
-            and held.value.size >= LEAST_PARAMETERS
-        ):
-            yield held.value
+        tensor = held.value if held and held.type == ir.AttributeType.TENSOR else None
+        if tensor is not None and tensor.size >= LEAST_PARAMETERS:
+            yield tensor

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.peers import UNKNOWN_PEER
-from whynx.peers import Peer, PeerSpec, find_peer, npm, peer_names
+from whynx.peers import Peer, find_peer, npm, peer_names
 from whynx.peers.catalogue import NPM_PACKAGES
 
 
@@ -35,9 +35,8 @@ def install_peer(name: str) -> None:
     """Download the npm package of `node` or `web`, as in `web@1.17.1`."""
     bare, _, version = name.partition("@")
     if bare not in NPM_PACKAGES:
-        spec: PeerSpec = find_peer(name)
         raise Diagnostic(
-            UNKNOWN_PEER, f"only node and web come from npm, not {bare}", help=spec.install
+            UNKNOWN_PEER, f"only node and web come from npm, not {bare}", help=find_peer(name).install
         ).error()
     npm.install(NPM_PACKAGES[bare], version or None)
 

@@ -164,3 +164,10 @@ def test_the_model_being_reduced_is_never_overwritten(tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
     with pytest.raises(whynx.WhynxError, match="would overwrite"):
         reduced(tmp_path / "model.onnx", feeds, "sub", tmp_path)
+
+
+def test_an_earlier_reductions_values_do_not_stay_in_the_folder(tmp_path):
+    reduced(*buried(LOOP, **WEIGHTS), "sub", tmp_path)
+    assert (tmp_path / "expected.npz").exists()
+    result = reduced(*buried(LOOP, **WEIGHTS), "refuse", tmp_path, private=True)
+    assert sorted(tmp_path.iterdir()) == sorted(result.files) and len(result.files) == 4

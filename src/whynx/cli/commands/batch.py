@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from whynx.cli.feeds import parse_sizes
-from whynx.cli.output import FAULT, json_option, print_json, threads_option
+from whynx.cli.feeds import dims_option
+from whynx.cli.output import FAULT, amount, hide_values_option, json_option, print_json, threads_option
 from whynx.diagnostics import escaped
 
 if TYPE_CHECKING:
@@ -73,14 +73,7 @@ def _fill(text: str) -> Any:
     callback=_pairs(_fill),
     help="Make an input from arange, arange:AXIS, zeros, ones, a value or a JSON list.",
 )
-@click.option(
-    "--dim",
-    "dims",
-    multiple=True,
-    metavar="NAME=N",
-    callback=parse_sizes,
-    help="A size in a filled input that no column gives.",
-)
+@dims_option("A size in a filled input that no column gives.")
 @click.option(
     "--batch-axis",
     "batch_axes",
@@ -96,7 +89,7 @@ def _fill(text: str) -> Any:
 @click.option("--null-as-nan", is_flag=True, help="Feed a null as NaN, where the input takes floats.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @threads_option
-@click.option("--hide-values", is_flag=True, help="Leave the data's values out of the rejects' messages.")
+@hide_values_option
 @click.option(
     "--overwrite", is_flag=True, help="Replace an output made with another model, data or settings."
 )
@@ -122,7 +115,8 @@ def command(
     options = whynx.SessionOptions(intra_op_num_threads=threads, hide_values=hide_values)
     session = whynx.InferenceSession(model, options)
     kept = [name for names in keep for name in _names(names)]
-    with _progress_bar() if sys.stderr.isatty() else _progress_log() as progress:
+    with ExitStack() as stack:
+        progress = _progress_bar(stack) if sys.stderr.isatty() else _progress_log()
         summary = run_batch(session, data, save, keep=kept, progress=progress, **settings)
     if as_json:
         print_json(summary)
@@ -132,45 +126,40 @@ def command(
         raise click.exceptions.Exit(FAULT)
 
 
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[Progress], None]]:
-    from rich import console, progress
-
-    bar = progress.Progress(
-        progress.BarColumn(),
-        "{task.completed:,} of {task.total:,} rows, {task.fields[rejected]:,} rejected",
-        progress.TimeRemainingColumn(),
-        console=console.Console(stderr=True),
-        transient=True,
-    )
+def _progress_bar(stack: ExitStack) -> Callable[[Progress], None]:
+    bar: Any = None
+    done = 0
 
     def show(now: Progress) -> None:
-        if not bar.task_ids:
-            bar.add_task("", total=now.rows, completed=now.done, rejected=now.rejected)
-            bar.start()
-        bar.update(bar.task_ids[0], completed=now.done, rejected=now.rejected)
+        nonlocal bar, done
+        if bar is None:  # over the rows that are left, so that a resumed job tells its time right
+            left = click.progressbar(length=now.rows - now.done, file=sys.stderr, width=20)
+            bar, done = stack.enter_context(left), now.done
+        bar.label = _in_words(now)
+        bar.update(now.done - done)
+        done = now.done
 
-    try:
-        yield show
-    finally:
-        bar.stop()
+    return show
 
 
-@contextmanager
-def _progress_log() -> Iterator[Callable[[Progress], None]]:
+def _progress_log() -> Callable[[Progress], None]:
     shown_at = time.monotonic()
 
     def show(now: Progress) -> None:
         nonlocal shown_at
         if time.monotonic() - shown_at >= LOG_SECONDS:
             shown_at = time.monotonic()
-            click.echo(f"{now.done:,} of {_rows(now.rows)}, {now.rejected:,} rejected", err=True)
+            click.echo(_in_words(now), err=True)
 
-    yield show
+    return show
+
+
+def _in_words(now: Progress) -> str:
+    return f"{now.done:,} of {_rows(now.rows)}, {now.rejected:,} rejected"
 
 
 def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+    return amount(count, "row")
 
 
 def _print_summary(summary: Summary) -> None:

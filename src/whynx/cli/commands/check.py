@@ -8,8 +8,8 @@ import click
 
 from whynx.cli.feeds import feeds_for
 from whynx.cli.output import (
-    FAULT,
-    OUR_BUG,
+    amount,
+    exit_code_of,
     hide_values_option,
     json_option,
     print_diagnostics,
@@ -17,7 +17,6 @@ from whynx.cli.output import (
     print_json,
     print_rows,
 )
-from whynx.diagnostics.errors import EngineError
 
 if TYPE_CHECKING:
     from whynx.tools.check import Report
@@ -29,9 +28,7 @@ if TYPE_CHECKING:
 @click.option("--target", metavar="PEER", help="Also ask that runtime which nodes it cannot run.")
 @hide_values_option
 @json_option
-@click.pass_context
 def command(
-    ctx: click.Context,
     model: str,
     inputs: tuple[str, ...],
     target: str | None,
@@ -53,12 +50,10 @@ def command(
     else:
         _print(report)
     if report.errors:
-        ctx.exit(OUR_BUG if report.errors[0].code.exception is EngineError else FAULT)
+        raise click.exceptions.Exit(exit_code_of(report.errors[0]))
 
 
 def _print(report: Report) -> None:
-    from whynx.explain.words import counted
-
     print_diagnostics(report.diagnostics, err=False)
     if report.diagnostics:
         click.echo()
@@ -70,8 +65,8 @@ def _print(report: Report) -> None:
         )
         click.echo()
     errors, warnings = len(report.errors), len(report.diagnostics) - len(report.errors)
-    verdict = counted(errors, "error") if errors else "no errors"
-    verdict += f", {counted(warnings, 'warning')}" if warnings else ""
+    verdict = amount(errors, "error") if errors else "no errors"
+    verdict += f", {amount(warnings, 'warning')}" if warnings else ""
     verdict += "; the inputs run, and every output is finite" if report.ran else ""
     more = f"; `whynx explain {report.diagnostics[0].code}` tells more" if report.diagnostics else ""
     click.echo(verdict + more)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import click
 
-from whynx.cli.feeds import announce, feed_arguments
+from whynx.cli.feeds import feed_arguments, feeds_for
 from whynx.cli.output import FAULT, json_option, print_json
 from whynx.cli.peers import chosen_peers, peer_options, print_comparison
 
@@ -50,16 +50,18 @@ def command(
         # The peers import their runtimes while we import the rest.
         from whynx.formats import load_model, write_atomically
         from whynx.tools.comparison import compare, render_page
-        from whynx.tools.inputs import gather_feeds
+        from whynx.tools.overwriting import files_read, require_apart
 
         loaded = load_model(model)
-        announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
+        require_apart([html] if html else [], files_read(loaded, inputs))
+        feeds = feeds_for(loaded.model, inputs, dims, seed)
         for peer in peers:
             peer.start()  # so that an absent one is named before any long search
         for peer in peers:
-            comparisons.append(compare(loaded, feeds.values, peer))
+            comparisons.append(compare(loaded, feeds, peer))
             if not as_json:
-                click.echo("\n" * (len(comparisons) > 1), nl=False)
+                if peer is not peers[0]:
+                    click.echo()
                 print_comparison(comparisons[-1])
     if html:
         with write_atomically(html) as file:

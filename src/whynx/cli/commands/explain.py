@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 import click
 
-from whynx.cli.output import FAULT, json_option, paint, print_heading, print_json, print_rows
+from whynx.cli.output import FAULT, json_option, print_heading, print_json, print_notes, print_rows
 
 
 @click.command("explain")
 @click.argument("words", metavar="[CODE | 'MESSAGE' | -]", nargs=-1)
 @json_option
-@click.pass_context
-def command(ctx: click.Context, words: tuple[str, ...], as_json: bool) -> None:
+def command(words: tuple[str, ...], as_json: bool) -> None:
     """Explain one of whynx's codes, or another runtime's message.
 
     With - the message is read from standard input. With nothing, the codes are listed.
@@ -34,16 +33,14 @@ def command(ctx: click.Context, words: tuple[str, ...], as_json: bool) -> None:
             err=True,
         )
     else:
-        for number, item in enumerate(found):
-            click.echo("\n" * bool(number), nl=False)
+        for item in found:
+            if item is not found[0]:
+                click.echo()
             if isinstance(item, Page):
                 print_heading(f"{item.code}: {item.title}")
                 click.echo(f"\n{item.text.rstrip()}")
-                continue
-            print_heading(item.meaning)
-            codes = [f"whynx explain {' '.join(item.codes)}"] if item.codes else []
-            for label, lines in (("likely", item.causes), ("run next", item.commands), ("read", codes)):
-                for row, line in enumerate(lines):
-                    click.echo(f"  {paint(('' if row else label).ljust(9), 'label')} {line}")
+            else:
+                print_heading(item.meaning)
+                print_notes(item.details())
     if not found:
-        ctx.exit(FAULT)
+        raise click.exceptions.Exit(FAULT)

@@ -49,12 +49,11 @@ def command(
     The checks run on INPUTS, given as for `run`, or on made-up ones.
     """
     from whynx.formats import load_model
-    from whynx.tools.fix import fix, require_apart
+    from whynx.tools.fix import fix
 
-    require_apart(output, [part for item in inputs for part in (item, item.partition("=")[2])])
     loaded = load_model(model)
     feeds = feeds_for(loaded.model, inputs, dims, seed)
-    fixed = fix(loaded, output, feeds, made_up=not inputs, dynamic=dynamic, target=target)
+    fixed = fix(loaded, output, feeds, made_up=not inputs, dynamic=dynamic, target=target, sources=inputs)
     if as_json:
         print_json(fixed)
     else:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 import click
 
-from whynx.cli.feeds import parse_sizes
+from whynx.cli.feeds import dims_option
 from whynx.cli.output import json_option, print_heading, print_json, print_rows
 from whynx.diagnostics.render import clipped
+
+if TYPE_CHECKING:
+    from whynx.tools.inspect import Summary
 
 
 @click.command("inspect")
 @click.argument("model")
-@click.option(
-    "--dim",
-    "dims",
-    multiple=True,
-    metavar="NAME=N",
-    callback=parse_sizes,
-    help="Size of a free dimension, for counting FLOPs. The default is 1.",
-)
+@dims_option("Size of a free dimension, for counting FLOPs. The default is 1.")
 @json_option
 def command(model: str, dims: dict[str, int], as_json: bool) -> None:
     """Show a model's inputs, outputs, operators and size."""
@@ -30,22 +29,19 @@ def command(model: str, dims: dict[str, int], as_json: bool) -> None:
     if as_json:
         print_json(summary)
         return
-    sizes = ", ".join(f"{name}={size}" for name, size in summary.sizes.items())
-    flops = f"{'' if summary.all_flops else 'at least '}{summary.flops:,}{f', with {sizes}' if sizes else ''}"
-    unsized = f" with {sizes} (change with --dim NAME=N)" if sizes else " without a run"
     general = [
         ("format", f"{summary.format}, IR version {summary.ir_version}"),
         ("producer", summary.producer or "not given"),
         ("opsets", ", ".join(f"{domain} {version}" for domain, version in summary.opsets.items())),
         ("nodes", f"{sum(summary.operators.values()):,}"),
         ("parameters", f"{summary.parameters:,} ({in_bytes(summary.parameter_bytes)})"),
-        ("FLOPs", flops if summary.flops or summary.all_flops else f"not known{unsized}"),
+        ("FLOPs", _flops(summary)),
     ]
-    defaults = sum(port.has_default for port in summary.inputs)
-    inputs = [(port.name, port.type) for port in summary.inputs if not port.has_default]
-    sections: dict[str, list[tuple[object, ...]]] = {
-        "model": [*general, *([("overridable", f"{defaults:,} of the weights")] if defaults else ())],
-        "inputs": [*inputs],
+    if defaults := sum(port.has_default for port in summary.inputs):
+        general.append(("overridable", f"{defaults:,} of the weights"))
+    sections: dict[str, Sequence[Sequence[object]]] = {
+        "model": general,
+        "inputs": [(port.name, port.type) for port in summary.inputs if not port.has_default],
         "outputs": [(port.name, port.type) for port in summary.outputs],
         "operators": [(count, name) for name, count in summary.operators.items()],
         "functions": [(name,) for name in summary.functions],
@@ -55,3 +51,11 @@ def command(model: str, dims: dict[str, int], as_json: bool) -> None:
         if rows:
             print_heading(heading)
             print_rows(rows)
+
+
+def _flops(summary: Summary) -> str:
+    sizes = ", ".join(f"{name}={size}" for name, size in summary.sizes.items())
+    if not (summary.flops or summary.all_flops):
+        return f"not known with {sizes} (change with --dim NAME=N)" if sizes else "not known without a run"
+    count = f"{summary.flops:,}" if summary.all_flops else f"at least {summary.flops:,}"
+    return f"{count}, with {sizes}" if sizes else count

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 from whynx.cli.feeds import feed_arguments, feeds_for
-from whynx.cli.output import json_option, print_heading, print_json, print_rows, threads_option
+from whynx.cli.output import amount, json_option, print_heading, print_json, print_rows, threads_option
 
 if TYPE_CHECKING:
     from whynx.engine import Timing
     from whynx.tools.profile import Profile
+
+SHOWN_OPERATORS = 6
 
 
 @click.command("profile")
@@ -36,9 +38,11 @@ def command(
     """Show where a run's time goes, what fused and what fell to numpy."""
     import whynx
     from whynx.api.profile import Trace
+    from whynx.tools.overwriting import files_read, require_apart
     from whynx.tools.profile import profile
 
     session = whynx.InferenceSession(model, whynx.SessionOptions(intra_op_num_threads=threads))
+    require_apart([trace] if trace else [], files_read(session._loaded, inputs))
     feeds = feeds_for(session._loaded.model, inputs, dims, seed)
     result = profile(session, feeds)
     if trace:
@@ -53,7 +57,7 @@ def command(
 
 def _print_profile(result: Profile, top: int) -> None:
     print_heading(
-        f"{result.seconds * 1e3:.3f} ms a run on {result.threads} thread{'s' * (result.threads > 1)}; "
+        f"{result.seconds * 1e3:.3f} ms a run on {amount(result.threads, 'thread')}; "
         f"this machine peaks at {result.peak_flops / 1e9:.0f} GFLOP/s "
         f"and {result.peak_bandwidth / 1e9:.0f} GB/s from memory"
     )
@@ -82,16 +86,16 @@ def _print_profile(result: Profile, top: int) -> None:
 def _figures(steps: Sequence[Timing], result: Profile) -> tuple[str, ...]:
     time = max(sum(step.duration_ns for step in steps), 1)
     cells = [f"{time / 1e6:8.3f}", f"{time / max(sum(step.duration_ns for step in result.steps), 1):5.0%}"]
-    for amount, peak in (
+    for work, peak in (
         (sum(step.flops or 0 for step in steps), result.peak_flops),
         (sum(step.bytes or 0 for step in steps), result.peak_bandwidth),
     ):
-        cells += [f"{amount / time:7.1f}", f"{amount / time * 1e9 / peak:7.0%}"] if amount else ["", ""]
+        cells += [f"{work / time:7.1f}", f"{work / time * 1e9 / peak:7.0%}"] if work else ["", ""]
     return tuple(cells)
 
 
 def _fused(step: Timing) -> str:
-    shown = " + ".join(step.operators[:6]) + (
-        f" + {len(step.operators) - 6} more" if len(step.operators) > 6 else ""
-    )
+    shown = " + ".join(step.operators[:SHOWN_OPERATORS])
+    if rest := step.operators[SHOWN_OPERATORS:]:
+        shown += f" + {len(rest)} more"
     return shown if step.calls == 1 else f"{shown}, {step.calls} calls"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from whynx.cli.feeds import announce, feed_arguments
-from whynx.cli.output import json_option, print_diagnostics, print_json
+from whynx.cli.feeds import feed_arguments, feeds_for
+from whynx.cli.output import amount, json_option, print_diagnostics, print_json
 from whynx.cli.peers import chosen_peers, peer_options, print_comparison
 from whynx.diagnostics import escaped
 
@@ -56,14 +56,11 @@ def command(
     with Peer(specs[0], timeout or TIME_LIMIT) if specs else nullcontext() as peer:
         # The peer imports its runtime while we import the rest.
         from whynx.formats import load_model
-        from whynx.tools.inputs import gather_feeds
         from whynx.tools.reduction import reduce
 
         loaded = load_model(model)
-        announce(feeds := gather_feeds(loaded.model, inputs, dims, seed))
-        result = reduce(
-            loaded, feeds.values, folder, peer, private=private, sources=inputs, progress=progress
-        )
+        feeds = feeds_for(loaded.model, inputs, dims, seed)
+        result = reduce(loaded, feeds, folder, peer, private=private, sources=inputs, progress=progress)
     if as_json:
         print_json(result)
     else:
@@ -82,5 +79,4 @@ def command(
 
 
 def _in_words(size: Size) -> str:
-    counts = {"node": size.nodes, "number": size.elements}
-    return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    return f"{amount(size.nodes, 'node')} and {amount(size.elements, 'number')}"

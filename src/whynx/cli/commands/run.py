@@ -49,12 +49,14 @@ def command(
     """
     import whynx
     from whynx.formats import write_arrays
+    from whynx.tools.overwriting import files_read, require_apart
     from whynx.tools.run import run_session
 
     whynx.set_seed(seed)
     session = whynx.InferenceSession(
         model, whynx.SessionOptions(intra_op_num_threads=threads, hide_values=hide_values)
     )
+    require_apart([save] if save else [], files_read(session._loaded, inputs))
     feeds = feeds_for(session._loaded.model, inputs, dims, seed, hide_values=hide_values)
     outputs = run_session(session, feeds, names)
     if save:

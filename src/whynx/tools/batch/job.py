@@ -22,6 +22,7 @@ from whynx.diagnostics.codes.batches import MISSING_EXTRA
 from whynx.formats import ModelSource
 from whynx.formats.serialize import to_proto_with_external_data
 from whynx.tools.batch.records import Progress, Request, Summary
+from whynx.tools.overwriting import files_read
 
 Names = str | Sequence[str]
 
@@ -74,7 +75,7 @@ def run_batch(
         options.hide_values,
         options.require_finite,
     )
-    store = Store(Path(output), spared=[Path(data), *filter(None, [loaded.path]), *loaded.external_files])
+    store = Store(Path(output), spared=[Path(data), *map(Path, files_read(loaded))])
     plan = plan_job(session, rows, request, batch_size)
     identity = {
         "model": _digest(loaded.model),

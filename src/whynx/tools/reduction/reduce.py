@@ -19,6 +19,7 @@ from whynx.tools.comparison.case import Case
 from whynx.tools.comparison.compare import describe
 from whynx.tools.comparison.records import Comparison
 from whynx.tools.comparison.trials import Examiner
+from whynx.tools.overwriting import files_read, require_apart
 from whynx.tools.reduction.bundle import report, repro_script
 from whynx.tools.reduction.disguise import with_other_names, with_other_numbers
 from whynx.tools.reduction.goals import Goal, OwnDiagnostic, PeerFault
@@ -64,7 +65,8 @@ def reduce(
     `private` replaces names and numbers. `sources` are the files of the feeds, which are never overwritten.
     After a KeyboardInterrupt it writes the best so far.
     """
-    _require_room(Path(folder), [*sources, *filter(None, [loaded.path])])
+    require_apart((Path(folder, name) for name in FILES), files_read(loaded, sources))
+    _require_writable(Path(folder))
     before, runs = _size(Case(loaded.model, feeds)), peer.runs if peer else 0
 
     def on_step(case: Case) -> None:
@@ -92,13 +94,8 @@ def _size(case: Case) -> Size:
     return Size(case.size, sum(map(np.size, tensors_of(case).values())))
 
 
-def _require_room(folder: Path, sources: Iterable[str | Path]) -> None:
+def _require_writable(folder: Path) -> None:
     """Before the search, which may be long."""
-    given = {os.path.realpath(path) for source in sources for path in (source, str(source).partition("=")[2])}
-    for path in (folder / name for name in FILES):
-        if os.path.realpath(path) in given:
-            headline = f"the result would overwrite {path}, which is being reduced"
-            raise Diagnostic(UNWRITABLE_FILE, headline, help=("choose another folder with -o",)).error()
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise Diagnostic(UNWRITABLE_FILE, f"{nearest} is not a folder that can be written to").error()
@@ -150,9 +147,11 @@ def _write(
 ) -> tuple[Path, ...]:
     save_model(case.model, folder / "model.onnx")
     write_arrays(folder / "inputs.npz", case.feeds)
-    if expected is not None:
+    if expected is None:  # an earlier reduction's may hold what this one was told to keep private
+        (folder / "expected.npz").unlink(missing_ok=True)
+    else:
         write_arrays(folder / "expected.npz", expected)
     for name, text in texts.items():
         with write_atomically(folder / name) as file:
             file.write(text.encode())
-    return tuple(folder / name for name in FILES if expected is not None or name != "expected.npz")
+    return tuple(folder / name for name in FILES if (folder / name).exists())
