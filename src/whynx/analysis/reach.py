@@ -25,7 +25,7 @@ def certain_scopes(scope: Scope) -> Iterator[Scope]:
 
 
 def analysed_nodes(scope: Scope) -> Iterator[ir.Node]:
-    return (node for node in scope.body.graph if node.outputs and node.outputs[0] in scope.infos)
+    return (node for node in scope.body.graph if (made := node.outputs) and made[0] in scope.infos)
 
 
 def enter_skipped_bodies(scope: Scope) -> None:

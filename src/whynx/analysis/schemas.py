@@ -113,12 +113,10 @@ def breaches(scope: Scope) -> Iterator[tuple[ir.Node, Breach]]:
         step = scope.body.step(node)
         if isinstance(step.action, Body):
             graph = step.action.graph
-            for side, found, most in (
-                ("input", step.inputs, graph.inputs),
-                ("output", step.outputs, graph.outputs),
-            ):
-                if len(found) > len(most):
-                    yield node, BadArity("input" if side == "input" else "output", len(found), 0, len(most))
+            if len(step.inputs) > len(graph.inputs):
+                yield node, BadArity("input", len(step.inputs), 0, len(graph.inputs))
+            if len(step.outputs) > len(graph.outputs):
+                yield node, BadArity("output", len(step.outputs), 0, len(graph.outputs))
         elif marks := OPERANDS.get(node.domain, {}).get(node.op_type):
             for breach in _contributed_breaches(marks, step.inputs):
                 yield node, breach

@@ -22,9 +22,8 @@ class Extent(NamedTuple):
 def _nested_nodes(graph: ir.Graph, depth: int = 0) -> Iterator[tuple[ir.Node, int]]:
     for node in graph:
         yield node, depth
-        if node.attributes:
-            for inner in subgraphs_of(node):
-                yield from _nested_nodes(inner, depth + 1)
+        for inner in subgraphs_of(node):
+            yield from _nested_nodes(inner, depth + 1)
 
 
 def extent_of(model: ir.Model) -> Extent:

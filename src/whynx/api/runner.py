@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from whynx.api.notices import warn
@@ -15,7 +14,7 @@ from whynx.api.values import unboxed
 from whynx.diagnostics import EngineWarning, WhynxError
 from whynx.diagnostics.bugs import unforeseen
 from whynx.diagnostics.faults import Stopped
-from whynx.engine import Engine, Timing
+from whynx.engine import Engine, Timing, owned
 from whynx.explain import FeedChecker, replay, require_outputs, require_sound, run_explained
 from whynx.formats import LoadedModel
 from whynx.interpreter import Interpreter, Run, Scope
@@ -65,7 +64,7 @@ class Runner:
             stopped_by: Exception | None = fault
         else:
             stopped_by = None
-        return [_owned(result) for result in self._interpret(feeds, outputs, run, stopped_by)]
+        return [owned(result) for result in self._interpret(feeds, outputs, run, stopped_by)]
 
     def _accept(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(feeds, Mapping):
@@ -104,12 +103,3 @@ def may_draw(model: ir.Model) -> bool:
     kinds = {(node.domain, node.op_type) for node in model.graph.all_nodes()}
     known = definitions()
     return any(kind not in known or any(op.is_random for op in known[kind].values()) for kind in kinds)
-
-
-def _owned(result: Any) -> Any:
-    """The interpreter's results may share memory with feeds and weights."""
-    if isinstance(result, np.ndarray):
-        return result.copy()
-    if isinstance(result, list):
-        return [_owned(item) for item in result]
-    return dict(result) if isinstance(result, dict) else result

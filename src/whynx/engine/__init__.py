@@ -1,6 +1,7 @@
 """Lowers a graph to a plan and runs it."""
 
 from whynx.engine.engine import Engine
+from whynx.engine.runtime import owned
 from whynx.engine.timings import Timing
 
-__all__ = ["Engine", "Timing"]
+__all__ = ["Engine", "Timing", "owned"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -38,7 +37,7 @@ class Assembler:
         self._tables: list[int] = []
         self.symbols: dict[Symbol, int] = {}
         self._hoisted: dict[Hashable, int] = {}
-        self._computed: ChainMap[Hashable, int] = ChainMap({}, self._hoisted)
+        self._computed: dict[Hashable, int] = {}  # in the blocks that are open, outermost first
 
     @property
     def position(self) -> int:
@@ -101,9 +100,10 @@ class Assembler:
     @contextmanager
     def block(self) -> Iterator[None]:
         """Code that may not run, or runs again: what it computes is not reused after it."""
-        self._computed = self._computed.new_child()
+        before = len(self._computed)
         yield
-        self._computed = self._computed.parents
+        while len(self._computed) > before:
+            self._computed.popitem()
 
     @contextmanager
     def unless_zero(self, test: Dim) -> Iterator[None]:
@@ -145,7 +145,7 @@ class Assembler:
         return total
 
     def apply(self, op: Op, *operands: int) -> int:
-        known = self._computed.get((op, operands))
+        known = self._hoisted.get((op, operands)) or self._computed.get((op, operands))
         if known is not None:
             return known
         section = max(Section.SIZES, *(self._sections[operand] for operand in operands))
@@ -167,6 +167,5 @@ class Assembler:
         jumps = np.isin(code[:, 0], (Op.JUMP, Op.JUMP_IF_ZERO))
         code[jumps, 1] = (code[jumps, 1] + len(sizes) + len(addresses)) * INSTRUCTION_WORDS
         code[code[:, 0] == Op.CALL, 2] += code.size
-        return np.concatenate([code.ravel(), np.array(self._tables, np.int64)]), len(
-            sizes
-        ) * INSTRUCTION_WORDS
+        tables = np.array(self._tables, np.int64)
+        return np.concatenate([code.ravel(), tables]), len(sizes) * INSTRUCTION_WORDS

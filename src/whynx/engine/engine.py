@@ -17,6 +17,7 @@ from whynx.engine.runtime import Missed, Program, Workspace
 from whynx.engine.timings import Timing, read_stopwatches
 from whynx.engine.weights import Weights
 from whynx.interpreter import Body, Run, Scope
+from whynx.interpreter.bodies import values_by_name
 from whynx.shapes import Info
 
 MOST_PLANS = 8  # for one choice of outputs; feeds that fit none of them go to the interpreter
@@ -27,26 +28,23 @@ _MOST_REFUSALS = 64
 class _Choice:
     """The plans for one choice of outputs and overridden initializers."""
 
-    def __init__(self, inputs: list[ir.Value], outputs: list[ir.Value], overridden: frozenset[str]) -> None:
-        self.inputs, self.outputs, self.overridden = inputs, outputs, overridden
+    def __init__(self, graph: ir.Graph, outputs: tuple[str, ...] | None, overridden: frozenset[str]) -> None:
+        inputs = [value for value in graph.inputs if value.const_value is None or value.name in overridden]
+        named = values_by_name(graph) if outputs else {}
+        self.outputs = list(graph.outputs) if outputs is None else [named[name] for name in outputs]
+        self.inputs, self.overridden = inputs, overridden
         self.feeds = [(value.name or "", Info.declared(value.type).element_type) for value in inputs]
         self.takes_tensors = all(isinstance(value.type, ir.TensorType) for value in inputs)
         self.programs: list[Program] = []
         self.refused: set[tuple[tuple[int, ...], ...]] = set()
 
-    def declares(self, shapes: list[tuple[int, ...]]) -> bool:
-        """Whether the model's declarations allow these shapes."""
-        for value, shape in zip(self.inputs, shapes):
-            if (
-                value.shape is not None
-                and len(value.shape)
-                and (
-                    len(shape) != len(value.shape)
-                    or any(isinstance(dim, int) and dim != size for dim, size in zip(value.shape, shape))
-                )
-            ):
-                return False
+
+def _allows(declared: ir.Shape | None, shape: tuple[int, ...]) -> bool:
+    """An input that is declared as a scalar takes any shape."""
+    if declared is None or not len(declared):
         return True
+    fixed = ((dim, size) for dim, size in zip(declared, shape) if isinstance(dim, int))
+    return len(shape) == len(declared) and all(dim == size for dim, size in fixed)
 
 
 class Engine:
@@ -55,14 +53,14 @@ class Engine:
     def __init__(self, model: ir.Model, threads: int = 0, survey: Scope | None = None) -> None:
         """`survey` is a hopeful analysis of the model's own outputs, which the first plan then takes over."""
         self._body = Body(model) if survey is None else survey.body
-        self._model = model
         self._threads = threads or cg.default_thread_count()
         self._target = cg.target()
         self._weights = Weights()
         self._lock = threading.Lock()
         self._choices: dict[Any, _Choice] = {}
         self._defaults = frozenset(v.name or "" for v in model.graph.inputs if v.const_value is not None)
-        self._usual = self._choice(None, frozenset(), survey)
+        self._usual = _Choice(model.graph, None, frozenset())
+        self._add_plan(self._usual, None, survey)
 
     @property
     def plans(self) -> list[Plan]:
@@ -112,39 +110,25 @@ class Engine:
         except (Missed, MemoryError):  # the interpreter names the node that does not fit
             return None
 
-    def _choice(
-        self, outputs: tuple[str, ...] | None, overridden: frozenset[str], survey: Scope | None = None
-    ) -> _Choice:
-        choice = self._choices.get((outputs, overridden))
-        if choice is not None:
+    def _choice(self, outputs: tuple[str, ...] | None, overridden: frozenset[str]) -> _Choice:
+        key, graph = (outputs, overridden), self._body.graph
+        if (choice := self._choices.get(key)) is not None:
             return choice
-        graph = self._model.graph
         with self._lock:
-            own = tuple(value.name for value in graph.outputs)
-            if outputs == own and not overridden:
+            if not overridden and outputs in (None, tuple(value.name for value in graph.outputs)):
                 choice = self._usual
-            else:
-                inputs = [v for v in graph.inputs if v.const_value is None or v.name in overridden]
-                made = (value for node in graph for value in node.outputs)
-                named = (
-                    {}
-                    if outputs is None
-                    else {v.name: v for v in (*graph.initializers.values(), *graph.inputs, *made)}
-                )
-                choice = _Choice(
-                    inputs,
-                    list(graph.outputs) if outputs is None else [named[n] for n in outputs],
-                    overridden,
-                )
-                self._add_plan(choice, None, survey)
+            elif (choice := self._choices.get(key)) is None:  # or another thread has just made it
+                choice = _Choice(graph, outputs, overridden)
+                self._add_plan(choice, None)
             if len(self._choices) >= MOST_CHOICES:
                 del self._choices[next(iter(self._choices))]
-            self._choices[outputs, overridden] = choice
+            self._choices[key] = choice
         return choice
 
     def _replan(self, choice: _Choice, shapes: list[tuple[int, ...]]) -> tuple[Program, Workspace] | None:
         """A plan whose assumptions these shapes meet, for a run that missed the guards of all so far."""
-        if tuple(shapes) in choice.refused or not choice.declares(shapes):
+        declared = (value.shape for value in choice.inputs)
+        if tuple(shapes) in choice.refused or not all(map(_allows, declared, shapes)):
             return None
         with self._lock:
             for program in choice.programs:  # another thread may just have made it
@@ -163,11 +147,9 @@ class Engine:
     def _add_plan(
         self, choice: _Choice, examples: Examples | None, survey: Scope | None = None
     ) -> Program | None:
-        graph = (
-            typed_graph(self._body, choice.outputs, choice.overridden, examples, survey)
-            if choice.takes_tensors
-            else None
-        )
+        if not choice.takes_tensors:
+            return None
+        graph = typed_graph(self._body, choice.outputs, choice.overridden, examples, survey)
         with cg.use_target(self._target):
             plan = None if graph is None else make_plan(graph, self._weights)
             if plan is None:

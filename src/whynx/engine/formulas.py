@@ -20,51 +20,14 @@ from whynx.shapes import DType, Info
 # Takes the operator, the result's type and the operands. Raises TypeError for what no kernel computes.
 Formula = Callable[..., Expression]
 
+_SAME_NAME = (
+    *("Abs", "Add", "Div", "Mul", "Neg", "Reciprocal", "Sqrt", "Sub", "Ceil", "Floor", "Round", "Sign"),
+    *("And", "Equal", "Greater", "Less", "Not", "Or", "Xor"),
+    *("Erf", "Exp", "Log", "Mish", "Relu", "Sigmoid", "Softplus", "Softsign"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"),
+)
 _SAME_MEANING = {
-    **{
-        name: name.lower()
-        for name in [
-            "Abs",
-            "Acos",
-            "Acosh",
-            "Add",
-            "And",
-            "Asin",
-            "Asinh",
-            "Atan",
-            "Atanh",
-            "Ceil",
-            "Cos",
-            "Cosh",
-            "Div",
-            "Equal",
-            "Erf",
-            "Exp",
-            "Floor",
-            "Greater",
-            "Less",
-            "Log",
-            "Mish",
-            "Mul",
-            "Neg",
-            "Not",
-            "Or",
-            "Reciprocal",
-            "Relu",
-            "Round",
-            "Sigmoid",
-            "Sign",
-            "Sin",
-            "Sinh",
-            "Softplus",
-            "Softsign",
-            "Sqrt",
-            "Sub",
-            "Tan",
-            "Tanh",
-            "Xor",
-        ]
-    },
+    **{name: name.lower() for name in _SAME_NAME},
     "BitwiseAnd": "and",
     "BitwiseNot": "not",
     "BitwiseOr": "or",
@@ -95,16 +58,12 @@ def _power(operator: Any, to: cg.Scalar, base: Expression, exponent: Expression)
 
 
 def _clip(operator: Any, to: cg.Scalar, x: Expression, *limits: Expression | None) -> Expression:
-    for name, limit in zip(("max", "min"), operator.limits(Info(np.dtype(_numpy_name(to))), *limits)):
+    for name, limit in zip(("max", "min"), operator.limits(Info(np.dtype(to.name)), *limits)):
         if isinstance(limit, Expression):  # a limit that is NaN limits nothing
             x = where(apply("greater", *((limit, x) if name == "max" else (x, limit))), limit, x)
         elif limit is not None:
             x = apply(name, x, limit)
     return x
-
-
-def _numpy_name(scalar: cg.Scalar) -> str:
-    return next(name for name, each in cg.scalars.SCALARS.items() if each == scalar)
 
 
 def _is_infinite(operator: Any, to: cg.Scalar, x: Expression) -> Expression:
@@ -169,30 +128,22 @@ def chain_expression(
     """The last link's result. `inputs` stand for the chain's operands, which `infos` describe."""
     parts = list(inputs)
     for operator, numbers, dtype in links:
-        operands = [None if number is None else parts[number] for number in numbers]
-        if operator.signature.op_type == "Pow" and (number := numbers[1]) is not None and number < len(infos):
-            content = infos[number].content  # a known exponent turns the power into products
-            if infos[number].is_constant and content is not None and content.size == 1:
-                operands[1] = literal(content.item(), parts[number].scalar)
-        if operator.signature.op_type == "Clip":  # known limits need no test for NaN
-            operands[1:] = [
-                _usual_limit(part, infos[number])
-                if part and number is not None and number < len(infos)
-                else part
-                for part, number in zip(operands[1:], numbers[1:])
-            ]
-        parts.append(FORMULAS[operator.signature.op_type](operator, scalar_of(dtype), *operands))
+        op_type, operands = operator.signature.op_type, [None if n is None else parts[n] for n in numbers]
+        for position, number in enumerate(numbers[1:], 1):
+            if number is not None and number < len(infos) and _is_compiled_in(op_type, infos[number]):
+                operands[position] = literal(infos[number].number, parts[number].scalar)
+        parts.append(FORMULAS[op_type](operator, scalar_of(dtype), *operands))
     return parts[-1]
 
 
-def _usual_limit(limit: Expression, info: Info) -> Expression:
-    """A literal for the limits of ReLU6 and its kin. Others vary from node to node, and stay operands."""
-    content = info.content if info.is_constant and info.size == 1 else None
-    return (
-        literal(content.item(), limit.scalar)
-        if content is not None and content.item() in (-1, 0, 1, 6)
-        else limit
-    )
+def _is_compiled_in(op_type: str, info: Info) -> bool:
+    """A known exponent turns a power into products, and the limits of ReLU6 and its kin need no test for NaN.
+
+    Other constants vary from node to node, and stay operands so that the nodes share a kernel.
+    """
+    if op_type == "Pow":
+        return info.number is not None
+    return op_type == "Clip" and info.number in (-1, 0, 1, 6)
 
 
 def has_formula(graph: TypedGraph, node: ir.Node) -> bool:

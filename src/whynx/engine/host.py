@@ -9,7 +9,7 @@ from whynx.engine.plan import Held, HostStep, View
 from whynx.engine.tensors import Home, Storage, Tensor, dense_strides
 from whynx.engine.values import Values
 from whynx.interpreter import Step
-from whynx.interpreter.bodies import reads_of
+from whynx.interpreter.bodies import reads_of, subgraphs_of
 from whynx.rewrites.typed import is_plain
 from whynx.shapes import Shape
 
@@ -51,5 +51,5 @@ def lower_to_numpy(values: Values, node: ir.Node, reason: str) -> list[tuple[Ten
 
 def _is_inside(value: ir.Value, node: ir.Node) -> bool:
     """Whether one of the node's subgraphs defines the value."""
-    graphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    graphs = subgraphs_of(node)
     return any(value.graph is graph or any(_is_inside(value, inner) for inner in graph) for graph in graphs)

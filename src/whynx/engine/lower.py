@@ -92,9 +92,7 @@ def _lower_node(values: Values, node: ir.Node) -> None:
         for found, expected in () if is_checked else zip(reported or (), dims or ()):
             builder.require(found - expected, exact=True)
         if isinstance(result, Tensor) and dims is not None:
-            result = replace(
-                result, dims=dims, strides=dense_strides(dims) if result.is_dense() else result.strides
-            )
+            result = result.viewed(dims, None if result.is_dense() else result.strides)
         if result is not None:
             values.placed[value] = result
 
@@ -106,10 +104,8 @@ def _lower_natively(site: Site) -> Sequence[Tensor | None]:
     for role, infos in (("an operand", site.operands), ("a result", site.results)):
         for info in infos:
             if info is not None and not is_plain(info):
-                raise Unsupported(
-                    f"{role} is {info}"
-                    + (" of unknown rank" if info.kind == "tensor" and info.dims is None else "")
-                )
+                rank = " of unknown rank" if info.kind == "tensor" and info.dims is None else ""
+                raise Unsupported(f"{role} is {info}{rank}")
     bindings = site.graph.scope.bindings.get(site.node)
     if bindings and bindings.sizes and qualified_name(site.node) not in SIZES_OWN_RESULTS:
         raise Unsupported("its result's shape depends on data")

@@ -128,7 +128,7 @@ class Workspace:
             self._serve(Exit.PAUSE, threads, run, stopwatches)
             fresh = iter(outputs)
             return [
-                next(fresh) if isinstance(o, Fresh) else _copied(self._fetch(o)) for o in self._plan.outputs
+                next(fresh) if isinstance(o, Fresh) else owned(self._fetch(o)) for o in self._plan.outputs
             ]
         finally:
             registers[Register.STOPWATCHES] = 0
@@ -166,7 +166,7 @@ class Workspace:
         with np.errstate(all="ignore"):
             results = frame.apply(host_step.step)
         for place, result in zip(host_step.results, results):
-            result = self._held[place.storage.slot] = _own(result)
+            result = self._held[place.storage.slot] = _kept(result)
             if place.dims is None:
                 continue
             if not isinstance(result, np.ndarray) or result.ndim != len(place.dims):
@@ -205,17 +205,17 @@ def _allocate(size: int) -> Array:
     return cg.aligned_empty(size)
 
 
-def _own(value: Any) -> Any:
+def _kept(value: Any) -> Any:
     """The value in row-major memory that nothing else will write: a view may be of the arena or of a feed."""
     if isinstance(value, np.ndarray):
         flags = value.flags
         return value if flags.owndata and flags.c_contiguous and flags.writeable else value.copy()
     is_tensors = isinstance(value, list) and value and isinstance(value[0], np.ndarray)
-    return [_own(item) for item in value] if is_tensors else value
+    return [_kept(item) for item in value] if is_tensors else value
 
 
-def _copied(value: Any) -> Any:
-    """An output that is the caller's alone."""
+def owned(value: Any) -> Any:
+    """A copy of an output that is the caller's alone: the original may share memory with feeds or weights."""
     if isinstance(value, list):
-        return [item.copy() if isinstance(item, np.ndarray) else item for item in value]
-    return value.copy() if isinstance(value, np.ndarray) else value
+        return [owned(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray | dict) else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from whynx.shapes import Dim, DType, Expr, Shape, product, select_equal, simplify, substitute
@@ -48,7 +48,7 @@ def dense_strides(dims: Shape, order: Sequence[int] | None = None) -> Shape:
     return tuple(strides)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # never changed, but a frozen one takes three times as long to make
 class Tensor:
     """Strides and offset count elements. Passed to a kernel, it is the address of its first element."""
 
@@ -91,25 +91,22 @@ class Tensor:
         wanted = dense_strides(self.dims, order)
         return all(dim == 1 or a == b for dim, a, b in zip(self.dims, self.strides, wanted))
 
+    def viewed(self, dims: Shape, strides: Shape | None = None) -> Tensor:
+        """The same memory in another shape, by default row-major."""
+        strides = dense_strides(dims) if strides is None else strides
+        return Tensor(self.dtype, dims, strides, self.storage, self.offset)
+
     def simplified(self) -> Tensor:
-        dims, strides = tuple(map(simplify, self.dims)), tuple(map(simplify, self.strides))
-        return (
-            self
-            if (dims, strides) == (self.dims, self.strides)
-            else replace(self, dims=dims, strides=strides)
-        )
+        return self.viewed(tuple(map(simplify, self.dims)), tuple(map(simplify, self.strides)))
 
     def permuted(self, order: Sequence[int]) -> Tensor:
-        return replace(
-            self, dims=tuple(self.dims[a] for a in order), strides=tuple(self.strides[a] for a in order)
-        )
+        return self.viewed(tuple([self.dims[a] for a in order]), tuple([self.strides[a] for a in order]))
 
     def sliced(self, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Tensor:
         dims, strides = list(self.dims), list(self.strides)
+        offset = self.offset + start * strides[axis]
         dims[axis], strides[axis] = length, strides[axis] * step
-        return Tensor(
-            self.dtype, tuple(dims), tuple(strides), self.storage, self.offset + start * self.strides[axis]
-        )
+        return Tensor(self.dtype, tuple(dims), tuple(strides), self.storage, offset)
 
     def at(self, axis: int, index: Dim) -> Tensor:
         """One position along an axis, which goes."""
@@ -121,12 +118,12 @@ class Tensor:
         for own, wanted, stride in zip(self.dims, dims[missing:], self.strides):
             # Where only a run can tell whether the axis stretches, its stride says so.
             strides.append(0 if own == 1 else stride if own == wanted else select_equal(own, 1, 0, stride))
-        return replace(self, dims=dims, strides=tuple(strides))
+        return self.viewed(dims, tuple(strides))
 
     def reshaped(self, dims: Shape) -> Tensor | None:
         """The same elements in another shape of equal size, or None where that takes a copy."""
         if self.is_dense():
-            return replace(self, dims=dims, strides=dense_strides(dims))
+            return self.viewed(dims)
         runs = [(size, stride) for size, (stride,) in merged_axes(self.dims, [self.strides])]
         strides: list[Dim] = []
         covered: Dim = 1
@@ -138,7 +135,7 @@ class Tensor:
             if runs and covered == runs[-1][0]:
                 runs.pop()
                 covered = 1
-        return None if runs else replace(self, dims=dims, strides=tuple(reversed(strides)))
+        return None if runs else self.viewed(dims, tuple(reversed(strides)))
 
 
 def merged_axes(dims: Shape, strides: Sequence[Shape]) -> list[tuple[Dim, Shape]]:

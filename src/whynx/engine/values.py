@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -77,13 +76,13 @@ class Values:
         flat = self.builder.allocate(info.dtype, (info.content.size,))
         for position, dim in enumerate(info.content.flat):
             self.builder.store(flat.at(0, position), dim)
-        return replace(flat, dims=info.shape, strides=dense_strides(info.shape))
+        return flat.viewed(info.shape)
 
     def dense(self, value: ir.Value, order: Sequence[int] | None = None) -> Tensor:
         """The value without gaps, its axes in `order` in memory. It is copied at most once for each order."""
         tensor = self.tensor(value)
         if tensor.is_dense(order):
-            return replace(tensor, strides=dense_strides(tensor.dims, order))
+            return tensor.viewed(tensor.dims, dense_strides(tensor.dims, order))
         key = (value, None if order is None else tuple(order))
         if key not in self._copies:
             self._copies[key] = copied(self.builder, tensor, order)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,20 +13,31 @@ from whynx.diagnostics.limits import limits
 from whynx.ops.base import Operator
 from whynx.ops.registry import instantiate
 
-
-def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and attribute.value is not None:
-            yield attribute.value
+_GRAPH = ir.AttributeType.GRAPH
 
 
-def reads_of(node: ir.Node) -> Iterator[ir.Value]:
+def attributes_in(node: ir.Node) -> Iterable[ir.Attr]:
+    return node.attributes.data.values()  # a UserDict's own `values` is ten times slower
+
+
+def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
+    return [item.value for item in attributes_in(node) if item.type is _GRAPH and item.value is not None]
+
+
+def reads_of(node: ir.Node) -> list[ir.Value]:
     """A node's inputs, and all that its subgraphs read, outer values among them."""
-    yield from (value for value in node.inputs if value is not None)
+    reads = [value for value in node.inputs if value is not None]
     for graph in subgraphs_of(node):
-        yield from graph.outputs
+        reads.extend(graph.outputs)
         for inner in graph:
-            yield from reads_of(inner)
+            reads += reads_of(inner)
+    return reads
+
+
+def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+    """All that a run may feed or ask for."""
+    made = (value for node in graph for value in node.outputs)
+    return {name: v for v in (*graph.initializers.values(), *graph.inputs, *made) if (name := v.name)}
 
 
 def needed_nodes(graph: ir.Graph, outputs: Iterable[ir.Value]) -> list[ir.Node]:
@@ -41,7 +52,7 @@ def needed_nodes(graph: ir.Graph, outputs: Iterable[ir.Value]) -> list[ir.Node]:
     return [node for node in graph if node in needed]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Step:
     """`action` is a fault where the node cannot run at all."""
 
@@ -97,7 +108,7 @@ class Body:
     def attributes_of(self, node: ir.Node) -> list[ir.Attr]:
         """The node's attributes, with references resolved. One that the call left out is left out."""
         resolved = []
-        for attribute in node.attributes.values():
+        for attribute in attributes_in(node):
             if attribute.ref_attr_name is None:
                 resolved.append(attribute)
             elif (given := self.attributes.get(attribute.ref_attr_name)) is not None:

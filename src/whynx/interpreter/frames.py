@@ -14,7 +14,7 @@ import onnx_ir as ir
 from whynx.diagnostics.errors import WhynxError
 from whynx.diagnostics.faults import Fault, MissingValue, OutOfMemory, Stopped, Unforeseen
 from whynx.diagnostics.limits import limits
-from whynx.interpreter.bodies import Body, Step
+from whynx.interpreter.bodies import Body, Step, values_by_name
 from whynx.interpreter.inference import Scope
 from whynx.interpreter.provenance import sources_of
 from whynx.ops.base import Operator
@@ -207,9 +207,7 @@ class Interpreter:
 
     def __init__(self, model: ir.Model) -> None:
         self.body = Body(model)
-        graph = model.graph
-        produced = (value for node in graph for value in node.outputs)
-        self.values = {v.name: v for v in (*graph.initializers.values(), *graph.inputs, *produced) if v.name}
+        self.values = values_by_name(model.graph)
         self._schedules: dict[tuple[ir.Value, ...], list[tuple[Step, list[ir.Value]]]] = {}
 
     def run(

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.diagnostics.faults import Fault
-from whynx.interpreter.bodies import Body, Step, needed_nodes
+from whynx.interpreter.bodies import Body, Step, attributes_in, needed_nodes
 from whynx.ops.base import Operator, Partial
 from whynx.shapes import (
     CONTENT_LIMIT,
@@ -78,8 +78,10 @@ class Scope:
 
     def operand(self, value: ir.Value | None) -> Info | None:
         """None for an absent operand, which a function's input may also be."""
-        if value is None or value in self.infos:
-            return None if value is None else self.infos[value]
+        if value is None:
+            return None
+        if value in self.infos:
+            return self.infos[value]
         if value.const_value is not None:
             return self.infos.setdefault(value, Info.of_tensor(value.const_value))
         if self.parent is not None:
@@ -129,16 +131,12 @@ class Scope:
             for value, info in zip(step.outputs, answer):  # a fault tells its operands apart by identity
                 self.infos[value] = Info(info.element_type, info.dims, info.content)
             return
-        bindings, is_answered = Bindings(), False
-        results: list[Info] = []
-        first_local = next_serial()
+        bindings, first_local, is_complete = Bindings(), next_serial(), False
         try:
             while True:
                 try:
                     results = self._apply(step, operands, follow_content=not bindings.reads)
-                    is_answered = len(results) == len(step.outputs) and all(
-                        r.kind == "tensor" for r in results
-                    )
+                    is_complete = len(results) == len(step.outputs)
                     break
                 except Undecidable as undecidable:
                     if not self._read_content(undecidable, step, operands, bindings):
@@ -152,7 +150,9 @@ class Scope:
         except Exception:  # an ill-formed node tells nothing; the checks or a run will name what is wrong
             results = _types_only(step, operands)
         self._record(step, results, bindings, first_local)
-        if question and is_answered and not bindings.reads and not bindings.sizes:
+        if bindings.reads or bindings.sizes:
+            self.bindings[node] = bindings
+        elif question and is_complete and all(result.kind == "tensor" for result in results):
             self._answers[question] = [self.info(value) for value in step.outputs]
 
     def _known_operand(self, value: ir.Value | None) -> Info | None:
@@ -235,8 +235,6 @@ class Scope:
                         bindings.sizes.append((index, axis, renamed[dim]))
                 info = replace(info, dims=tuple(renamed.get(dim, dim) for dim in info.dims))
             self.infos[value] = info
-        if bindings.reads or bindings.sizes:
-            self.bindings[step.node] = bindings
 
 
 class _Describer(NamedTuple):
@@ -256,7 +254,7 @@ def _question(step: Step, operands: Sequence[Info | None]) -> Hashable:
     if not operands or not isinstance(action, Operator) or action.uses_context:
         return None
     parts: list[object] = [type(action), action.signature, len(step.outputs)]
-    for attribute in step.node.attributes.values():
+    for attribute in attributes_in(step.node):
         if attribute.type not in _PLAIN_ATTRIBUTES or attribute.ref_attr_name is not None:
             return None
         parts.append((attribute.name, repr(attribute.value)))
@@ -265,11 +263,8 @@ def _question(step: Step, operands: Sequence[Info | None]) -> Hashable:
             parts.append(None)
         elif info.kind != "tensor" or ((content := info.content) is not None and content.size > READ_LIMIT):
             return None
-        elif content is None:
-            parts.append((info.element_type, info.dims))
         else:
-            items = tuple(content.flat) if content.dtype.hasobject else content.tobytes()
-            parts.append((info.element_type, info.dims, items))
+            parts.append((info.element_type, info.dims) if content is None else info.content_key())
     return tuple(parts)
 
 

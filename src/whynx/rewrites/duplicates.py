@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
+from whynx.interpreter.bodies import attributes_in
 from whynx.rewrites.typed import TypedGraph, is_a
 
 _SIMPLE = frozenset(
@@ -18,13 +19,18 @@ def merge_duplicates(root: TypedGraph) -> None:
     for graph, node in root.nodes():
         if node in graph.pinned or is_a(node, "ai.whynx.Output") or graph.operator(node).is_random:
             continue
-        if all(attribute.type in _SIMPLE for attribute in node.attributes.values()):
-            attributes = repr([(name, attribute.value) for name, attribute in node.attributes.items()])
-            operands = tuple(
-                value and (graph.scope.info(value).content_key() or value) for value in node.inputs
-            )
-            key = (graph, node.domain, node.op_type, node.version, len(node.outputs), attributes, operands)
-            first = seen.setdefault(key, node)
-            if first is not node and first.graph is not None:
-                graph.added = []
-                graph.replace(node, first.outputs)
+        attributes = attributes_in(node)
+        if not all(attribute.type in _SIMPLE for attribute in attributes):
+            continue
+        operands = tuple(value and (graph.scope.info(value).content_key() or value) for value in node.inputs)
+        settings = tuple((attribute.name, attribute.value) for attribute in attributes)
+        key = (graph, node.domain, node.op_type, node.version, len(node.outputs), settings, operands)
+        first = seen.setdefault(key, node)
+        if first is not node and first.graph is not None and _spelling(first) == _spelling(node):
+            graph.added = []
+            graph.replace(node, first.outputs)
+
+
+def _spelling(node: ir.Node) -> str:
+    """Unlike `==`, it tells 0.0 from -0.0."""
+    return repr([attribute.value for attribute in attributes_in(node)])

@@ -24,7 +24,7 @@ from whynx.shapes import BOOL, INT64
 def is_flat(model: ir.Model) -> bool:
     """Whether nothing in the model has to be inlined or dissolved before the engine's analysis."""
     return not model.functions and not any(
-        is_a(node, *SEQUENCE_READERS) or list(subgraphs_of(node)) for node in model.graph
+        is_a(node, *SEQUENCE_READERS) or subgraphs_of(node) for node in model.graph
     )
 
 

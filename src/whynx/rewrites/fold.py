@@ -19,41 +19,12 @@ from whynx.shapes import CONTENT_LIMIT, Dim, Expr, Info, Symbol, integers, is_fl
 GROWTH_LIMIT = 1 << 20  # elements that a folded result may have beyond its operands'
 
 # Whatever their operands hold, these have an answer once their shapes are guarded.
-_NEVER_FAIL = frozenset(
-    [
-        "Add",
-        "And",
-        "Concat",
-        "ConstantOfShape",
-        "DequantizeLinear",
-        "Equal",
-        "Expand",
-        "Flatten",
-        "Greater",
-        "Less",
-        "MatMul",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Pad",
-        "QLinearMatMul",
-        "QuantizeLinear",
-        "Relu",
-        "Reshape",
-        "Shape",
-        "Size",
-        "Slice",
-        "Softmax",
-        "Split",
-        "Squeeze",
-        "Sub",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_NEVER_FAIL = {
+    *("Add", "And", "Equal", "Greater", "Less", "Mul", "Neg", "Not", "Or", "Relu", "Sub", "Where"),
+    *("Concat", "Expand", "Flatten", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose"),
+    *("ConstantOfShape", "Shape", "Size", "Unsqueeze"),
+    *("DequantizeLinear", "MatMul", "QLinearMatMul", "QuantizeLinear", "Softmax"),
+}
 
 Folded = MutableMapping[Hashable, Weight]  # shared by a session's plans, so that each holds the same weights
 

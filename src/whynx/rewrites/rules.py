@@ -56,8 +56,9 @@ def apply_rules(root: TypedGraph, stage: Stage, folded: Folded) -> None:
         pending = [first]
         while pending:
             node = pending.pop()
-            if node.graph is not None and node not in graph.pinned:
-                added = _rewrite(graph, node, rules.get(qualified_name(node), ()))
+            candidates = rules.get(qualified_name(node))
+            if candidates and node.graph is not None and node not in graph.pinned:
+                added = _rewrite(graph, node, candidates)
                 for new in added:
                     if new.graph is not None:
                         fold_added(graph, new, folded)

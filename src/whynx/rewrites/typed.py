@@ -61,14 +61,12 @@ class TypedGraph:
     def _is_open(self, node: ir.Node) -> bool:
         """Whether a plan will run this node's subgraphs. The others stay as they are, for the interpreter."""
         inner = self.subgraphs[node].values()
-        values = (value for each in inner for value in (*each.graph.inputs, *each.graph.outputs))
+        ends = (each.info(value) for each in inner for value in (*each.graph.inputs, *each.graph.outputs))
+        own = (self.info(value) for value in (*node.inputs, *node.outputs) if value is not None)
         return (
             (is_a(node, "If", "Loop") or (is_a(node, "Scan") and self.operator(node).version >= 9))
             and not any(each.scope.faults for each in inner)
-            and all(
-                is_plain(self.info(value)) for value in (*node.inputs, *node.outputs) if value is not None
-            )
-            and all(is_plain(self.subgraphs[node][value.graph].info(value)) for value in values)  # type: ignore[index]
+            and all(map(is_plain, (*own, *ends)))
         )
 
     def nodes(self, *, backwards: bool = False) -> Iterator[tuple[TypedGraph, ir.Node]]:
@@ -111,12 +109,7 @@ class TypedGraph:
 
     def scalar(self, value: ir.Value | None) -> Any:
         """The number in a constant of one element, else None."""
-        info = None if value is None else self.scope.info(value)
-        return (
-            info.content.item()
-            if info and info.is_constant and info.content is not None and info.content.size == 1
-            else None
-        )
+        return None if value is None else self.scope.info(value).number
 
     def producer(self, value: ir.Value | None, *op_types: str, shared: bool = False) -> ir.Node | None:
         """The node of this graph that makes `value`, if it is of one of these types and may be fused away.
@@ -131,11 +124,8 @@ class TypedGraph:
     def consumer(self, value: ir.Value, *op_types: str) -> ir.Node | None:
         """The only node that uses `value`, if it is in this graph and of one of these types."""
         users = value.consumers()
-        return (
-            users[0]
-            if len(users) == 1 and users[0].graph is self.graph and is_a(users[0], *op_types)
-            else None
-        )
+        is_only = len(users) == 1 and users[0].graph is self.graph
+        return users[0] if is_only and is_a(users[0], *op_types) else None
 
     # Edits
 

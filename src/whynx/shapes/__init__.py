@@ -10,14 +10,11 @@ from whynx.shapes.dims import (
     at_least,
     bounds,
     ceil_div,
-    example_of,
     maximum,
     minimum,
     product,
     select,
     select_equal,
-    simplify,
-    substitute,
     symbol,
     symbols_of,
     unknown_size,
@@ -58,6 +55,7 @@ from whynx.shapes.info import (
     integers,
     map_dims,
 )
+from whynx.shapes.substitution import example_of, simplify, substitute
 
 __all__ = [
     "BOOL",

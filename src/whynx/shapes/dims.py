@@ -1,19 +1,23 @@
 """Dimensions: integers, or integer polynomials over symbols and a few opaque functions.
 
-Expressions are kept in one normal form, so `==` tells whether two are *the same expression*. An ordering
-(`<`, `>=`) answers only where the symbols' bounds prove it, and raises `Undecidable` otherwise.
+Expressions are kept in one normal form, and each is one object, so `==` tells whether two are *the same
+expression*. An ordering (`<`, `>=`) answers only where the symbols' bounds prove it, and raises `Undecidable`
+otherwise.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NoReturn, TypeAlias
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Literal, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 Bound: TypeAlias = int | float  # the floats are the two infinities
 LARGEST_SIZE = 2**31 - 1  # exporters write this, or more, for "to the end"
+
+_REMEMBERED = 1024  # sums and products: a model's layers work out the same few again and again
 
 _serials = itertools.count()
 
@@ -27,14 +31,14 @@ def next_serial() -> int:
     return next(_serials)
 
 
-class _Era:
+class Era:
     """Bounds and simplified forms are remembered until any symbol's knowledge changes."""
 
     now = 0
 
 
 def knowledge_changed() -> None:
-    _Era.now = next_serial() + 1
+    Era.now = next_serial() + 1
 
 
 class Symbol:
@@ -81,12 +85,16 @@ Terms: TypeAlias = Mapping[Monomial, int]
 class Expr:
     """A dimension that is no plain integer: a sum of products of atoms."""
 
-    __slots__ = ("_hash", "simplified", "terms")
+    __slots__ = ("__weakref__", "simplified", "terms")
+    terms: Terms
+    simplified: tuple[int, Dim | None]  # with its era
 
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
-        self.simplified: tuple[int, Dim | None] = (-1, None)
+    def __new__(cls, terms: Terms) -> Expr:
+        key = frozenset(terms.items())
+        if (self := _expressions.get(key)) is None:
+            self = _expressions[key] = super().__new__(cls)
+            self.terms, self.simplified = terms, (-1, None)
+        return self
 
     @property
     def atom(self) -> Atom | None:
@@ -96,33 +104,11 @@ class Expr:
         ((monomial, factor),) = self.terms.items()
         return monomial[0] if factor == 1 and len(monomial) == 1 else None
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
-        )
-
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, Expr) and other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, factor in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _from_terms(terms)
+        return self if other == 0 else _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, Expr):
-            number = int(other)
-            return (
-                self if number == 1 else Expr({m: f * number for m, f in self.terms.items()}) if number else 0
-            )
-        terms: dict[Monomial, int] = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
-            monomial = tuple(sorted(left + right, key=lambda atom: atom.serial)) if right else left
-            terms[monomial] = terms.get(monomial, 0) + a * b
-        return _from_terms(terms)
+        return self if other == 1 else _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -137,10 +123,10 @@ class Expr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floordiv(self, other)
+        return floordiv(self, other)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floordiv(other, self)
+        return floordiv(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
         return self - other * (self // other)
@@ -180,6 +166,7 @@ class Expr:
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
+_expressions: WeakValueDictionary[frozenset[tuple[Monomial, int]], Expr] = WeakValueDictionary()
 _functions: WeakValueDictionary[tuple[FunctionKind, tuple[Dim, ...]], Function] = WeakValueDictionary()
 
 
@@ -209,6 +196,23 @@ def _from_terms(terms: Terms) -> Dim:
     return Expr(kept) if any(kept) else kept.get((), 0)
 
 
+@lru_cache(_REMEMBERED)
+def _add(a: Expr, b: Dim) -> Dim:
+    terms = dict(a.terms)
+    for monomial, factor in terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + factor
+    return _from_terms(terms)
+
+
+@lru_cache(_REMEMBERED)
+def _multiply(a: Expr, b: Dim) -> Dim:
+    terms: dict[Monomial, int] = {}
+    for (left, x), (right, y) in itertools.product(a.terms.items(), terms_of(b).items()):
+        monomial = tuple(sorted(left + right, key=lambda atom: atom.serial)) if right else left
+        terms[monomial] = terms.get(monomial, 0) + x * y
+    return _from_terms(terms)
+
+
 def _apply(kind: FunctionKind, *arguments: Dim) -> Expr:
     function = _functions.get((kind, arguments))
     if function is None:
@@ -217,10 +221,7 @@ def _apply(kind: FunctionKind, *arguments: Dim) -> Expr:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -256,12 +257,12 @@ def select_equal(a: Dim, b: Dim, then: Dim, otherwise: Dim) -> Dim:
     return select(a - b, select(b - a, then, otherwise), otherwise)
 
 
-def _floordiv(a: Dim, b: Dim) -> Dim:
+def floordiv(a: Dim, b: Dim) -> Dim:
     """A zero divisor gives no meaningful value: whoever divides guards against it."""
     if not isinstance(b, Expr):
         if not isinstance(a, Expr):
             return a // b if b else 0
-        return 0 if b == 0 else _floordiv(-a, -b) if b < 0 else _divide_by_constant(a, int(b))
+        return 0 if b == 0 else floordiv(-a, -b) if b < 0 else _divide_by_constant(a, int(b))
     quotient = _exact_quotient(a, b)
     return _apply("floordiv", a, b) if quotient is None else quotient
 
@@ -324,7 +325,7 @@ def bounds(dim: Dim) -> tuple[Bound, Bound]:
 
 
 def _remembered_bounds(atom: Function) -> tuple[Bound, Bound]:
-    if atom.bounded[0] != (era := _Era.now):
+    if atom.bounded[0] != (era := Era.now):
         atom.bounded = (era, *_function_bounds(atom))
     return atom.bounded[1:]
 
@@ -339,66 +340,6 @@ def _function_bounds(atom: Function) -> tuple[Bound, Bound]:
         case "select":
             return min(a_low, b_low), max(a_high, b_high)
     if b_low == b_high and b_low > 0:
-        return (a_low // b_low if a_low > -math.inf else a_low), (
-            a_high // b_low if a_high < math.inf else a_high
-        )
+        low, high = (end if abs(end) == math.inf else end // b_low for end in (a_low, a_high))
+        return low, high
     return (min(a_low, 0), max(a_high, 0)) if b_low >= 0 else (-math.inf, math.inf)
-
-
-FUNCTIONS: Mapping[FunctionKind, Callable[..., Dim]] = {
-    "floordiv": _floordiv,
-    "min": minimum,
-    "max": maximum,
-    "select": select,
-}
-
-
-def substitute(dim: Dim, value_of: Callable[[Symbol], Dim | None], seen: dict[Any, Dim] | None = None) -> Dim:
-    """Rebuild `dim` with each symbol replaced by its value, where it has one."""
-    if not isinstance(dim, Expr):
-        return dim
-    seen = {} if seen is None else seen
-
-    def rebuilt(atom: Atom) -> Dim:
-        if atom not in seen:
-            if isinstance(atom, Function):
-                seen[atom] = FUNCTIONS[atom.kind](*(substitute(a, value_of, seen) for a in atom.arguments))
-            else:
-                value = value_of(atom)
-                seen[atom] = Expr({(atom,): 1}) if value is None else value
-        return seen[atom]
-
-    return _with_atoms(dim, rebuilt)
-
-
-def _with_atoms(dim: Expr, value_of: Callable[[Atom], Dim]) -> Dim:
-    total: Dim = 0
-    for monomial, factor in dim.terms.items():
-        total = total + product(map(value_of, monomial)) * factor
-    return total
-
-
-def simplify(dim: Dim) -> Dim:
-    """`dim` in the light of all that has been assumed since it was built."""
-    if not isinstance(dim, Expr):
-        return dim
-    if dim.simplified[0] != (era := _Era.now):
-        changed = {a: new for monomial in dim.terms for a in monomial if (new := _simpler(a)) is not None}
-        dim.simplified = era, _with_atoms(dim, lambda a: changed.get(a, Expr({(a,): 1}))) if changed else None
-    return dim if dim.simplified[1] is None else dim.simplified[1]
-
-
-def _simpler(atom: Atom) -> Dim | None:
-    """None where the atom stays as it is."""
-    if isinstance(atom, Symbol):
-        return None if atom.alias is None else simplify(atom.alias)
-    if atom.simplified[0] != (era := _Era.now):
-        new = FUNCTIONS[atom.kind](*map(simplify, atom.arguments))
-        atom.simplified = era, None if isinstance(new, Expr) and new.atom is atom else new
-    return atom.simplified[1]
-
-
-def example_of(dim: Dim) -> int | None:
-    """The value that `dim` has for the feeds that prompted this analysis, if they tell."""
-    value = substitute(dim, lambda symbol: symbol.example)
-    return None if isinstance(value, Expr) else value

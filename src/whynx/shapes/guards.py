@@ -12,13 +12,12 @@ from whynx.shapes.dims import (
     Function,
     Symbol,
     bounds,
-    example_of,
     knowledge_changed,
     select_equal,
-    simplify,
     symbols_of,
     terms_of,
 )
+from whynx.shapes.substitution import example_of, simplify
 
 
 class Guard(NamedTuple):

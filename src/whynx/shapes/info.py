@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from whynx.shapes.dims import Dim, Expr, Shape, Undecidable, product, simplify
+from whynx.shapes.dims import Dim, Expr, Shape, Undecidable, product
 from whynx.shapes.elements import STRING, Array, DType, dtype_of, schema_name, type_name
+from whynx.shapes.substitution import simplify
 
 CONTENT_LIMIT = 1024  # elements; larger values never decide a shape
 
@@ -26,7 +27,7 @@ class Shaped(Protocol):
     def dtype(self) -> DType: ...
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)  # never changed, but a frozen one takes three times as long to make
 class Info:
     """`shape`, `ndim` and `dtype` read like an array's, and raise `Undecidable` where nothing is known.
 
@@ -96,11 +97,17 @@ class Info:
 
     @property
     def is_symbolic(self) -> bool:
-        return self.content is not None and self.content.dtype == STRING and self.element_type != STRING
+        return self.content is not None and self.content.dtype.hasobject and self.element_type != STRING
 
     @property
     def is_constant(self) -> bool:
         return self.content is not None and not self.is_symbolic
+
+    @property
+    def number(self) -> Any:
+        """The number in a constant of one element, else None."""
+        content = self.content if self.is_constant else None
+        return content.item() if content is not None and content.size == 1 else None
 
     def content_key(self) -> Hashable:
         """Equal for tensors of equal content; None where that is unknown."""
@@ -110,16 +117,15 @@ class Info:
         return self.element_type, self.dims, items
 
     def simplified(self) -> Info:
-        if self.is_symbolic:
-            assert self.content is not None
-            items = self.content.ravel().tolist()
-            if list(map(simplify, items)) == items and Expr in map(type, items):
-                return self
-            return Info.of_dims(self.dtype, map_dims(simplify, self.content))
-        if self.dims is None:
+        if self.content is None:
+            dims = self.dims and tuple(map(simplify, self.dims))
+            return self if dims == self.dims else Info(self.element_type, dims, None, self.kind, self.inner)
+        if not self.is_symbolic:
             return self
-        dims = tuple(map(simplify, self.dims))
-        return self if dims == self.dims else replace(self, dims=dims)
+        items = self.content.ravel().tolist()
+        if list(map(simplify, items)) == items and Expr in map(type, items):
+            return self
+        return Info.of_dims(self.dtype, map_dims(simplify, self.content))
 
     def schema_type(self) -> str | None:
         """The type as ONNX's schemas spell it, such as `seq(tensor(float))`; None where unknown."""
