@@ -1,6 +1,5 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import os
 import re
 import subprocess
 import sys
@@ -20,10 +19,7 @@ def examples(page):
 def test_a_pages_examples_run_in_order(page, tmp_path):
     script = tmp_path / "example.py"
     script.write_text("\n".join(examples(page)), "utf-8")
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
-    done = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -4,7 +4,6 @@ They need the `clients` extra, and download their models: `pytest -m slow tests/
 """
 
 import importlib.util
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -28,7 +27,7 @@ def test_same_results_as_on_onnxruntime(client, tmp_path):
 
     def record(runtime, *launcher):
         line = [sys.executable, *launcher, RECORD, client, f"{runtime}.npz"]
-        subprocess.run(line, cwd=tmp_path, env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"}, check=True)
+        subprocess.run(line, cwd=tmp_path, check=True)
         found = dict(np.load(tmp_path / f"{runtime}.npz"))
         assert found.pop("runtime") == runtime
         return found

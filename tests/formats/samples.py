@@ -7,8 +7,12 @@ import zipfile
 
 import numpy as np
 import onnx
+import pytest
 from google.protobuf import json_format, text_format
 from onnx import numpy_helper
+
+from whynx import WhynxError
+from whynx.formats import load_model
 
 WEIGHT = np.random.default_rng(0).standard_normal((3, 400)).astype(np.float32)
 FEEDS = {"x": np.array([[1.5, -2, 3], [4, 5, 6]], np.float32), "flag": np.array(True)}
@@ -86,7 +90,11 @@ FEED_FILES = {
     "npz unnamed": saved(np.savez, *FEEDS.values()),
     "json": json.dumps({name: array.tolist() for name, array in FEEDS.items()}).encode(),
     "json list": json.dumps([array.tolist() for array in FEEDS.values()]).encode(),
+    "npz zipped on a Mac": zipped(
+        {**{f"{name}.npy": saved(np.save, array) for name, array in FEEDS.items()}, "__MACOSX/._x.npy": "?"}
+    ),
     "safetensors": as_safetensors(FEEDS),
+    "pickle with a last line end": pickle.dumps(FEEDS, 0) + b"\n",
     "pickle list": pickle.dumps(list(FEEDS.values())),
     **{f"pickle {protocol}": pickle.dumps(FEEDS, protocol) for protocol in range(6)},
 }
@@ -97,3 +105,9 @@ ONE_FEED_FILES = {
     "json": json.dumps(FEEDS["x"].tolist()).encode(),
     "pickle by columns": pickle.dumps(np.asfortranarray(FEEDS["x"]), 5),
 }
+
+
+def refusal(source):
+    with pytest.raises(WhynxError) as caught:
+        load_model(source)
+    return caught.value.diagnostic

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from tests.formats import samples
-from tests.formats.test_load import refusal
+from tests.formats.samples import refusal
 from whynx.formats import load_model
 
 

@@ -45,6 +45,12 @@ def test_a_file_for_one_input(form, read):
     assert_same(read(samples.ONE_FEED_FILES[form], prefix="x="), {"x": samples.FEEDS["x"]})
 
 
+def test_safetensors_whose_header_length_spells_a_zips_mark(read):
+    content = samples.FEED_FILES["safetensors"]
+    end, length = 8 + int.from_bytes(content[:8], "little"), int.from_bytes(b"PK", "little")
+    assert_same(read(b"PK" + bytes(6) + content[8:end].ljust(length) + content[end:]), samples.FEEDS)
+
+
 def test_a_test_data_folder_goes_by_number_and_holds_sequences(tmp_path):
     model = taking(", ".join([*(f"int64 v{number}" for number in range(11)), "seq(int64) items"]))
     for number in range(11):
@@ -82,6 +88,10 @@ def test_json_keeps_large_integers_exact(number, read):
         (b'{"n": [1,\n 2', "line 2"),
         (b"[" * 100_000, "nests too deeply"),
         (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 123\n", "git lfs pull"),
+        (b"<!DOCTYPE html><title>404 Not Found</title>", "an HTML page"),
+        (samples.ONE_FEED_FILES["npy"].replace(b"\n", b"\r\n"), "line ends were changed"),
+        (samples.ONE_FEED_FILES["npy"].replace(b"(2, 3), } ", b"(2, -3), }"), "as a shape"),
         (samples.ONE_FEED_FILES["npy"].replace(b"(2, 3), }          ", b"(2, 30000000000), }"), "cut short"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

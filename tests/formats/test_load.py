@@ -9,14 +9,8 @@ import onnxruntime
 import pytest
 
 from tests.formats import samples
-from whynx.diagnostics import WhynxError
+from tests.formats.samples import refusal
 from whynx.formats import load_model, to_proto
-
-
-def refusal(source):
-    with pytest.raises(WhynxError) as caught:
-        load_model(source)
-    return caught.value.diagnostic
 
 
 @pytest.mark.parametrize("form", samples.MODEL_WRITERS)
@@ -37,6 +31,34 @@ def test_content_decides_the_format(form, name, tmp_path):
 def test_text_as_windows_saves_it(form, encoding):
     text = samples.MODEL_WRITERS[form](samples.model(), None).decode()
     assert load_model(text.replace("\n", "\r\n").encode(encoding)).model.graph.name == "scorer"
+
+
+TEXT = """# a greeting
+<  # the header
+    ir_version: 10, opset_import: ["": 18]>
+g () => (string y) { y = Constant<value_string = "café">() }
+"""
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_comment_ends_with_its_line(line_end):
+    (node,) = load_model(TEXT.replace("\n", line_end).encode()).model.graph
+    assert node.attributes["value_string"].value == "café"
+
+
+def test_text_in_a_legacy_encoding_is_refused_rather_than_misread():
+    assert f"byte {TEXT.index('é')} is not UTF-8" in refusal(TEXT.encode("cp1252")).headline
+
+
+@pytest.mark.parametrize("comment", [b"// by hand\n", b"/* by\nhand */ "])
+def test_a_model_in_json_may_have_comments_and_a_trailing_comma(comment):
+    content = samples.MODEL_WRITERS["json"](samples.model(), None)
+    assert to_proto(load_model(comment + content[:-1] + b",}").model) == to_proto(load_model(content).model)
+
+
+def test_a_parsers_reason_survives_a_long_line():
+    content = b'<ir_version: 10, opset_import: ["": 18]> g (float x) => (float y) { ' + b"y = Neg(x) " * 99
+    assert "Expected character ) not found" in refusal(content + b"y = Neg(x }").headline
 
 
 def test_a_producer_may_be_called_like_a_format():
@@ -89,6 +111,7 @@ OTHER_THINGS = {
     "one ONNX tensor": samples.ONE_FEED_FILES["pb"],
     "pickle": pickle.dumps({}),
     "TFLite": b"\x1c\0\0\0TFL3" + bytes(40),
+    "saved as text": samples.model().SerializeToString().decode("cp437").encode("utf-16"),
     "GGUF": b"GGUF\3\0\0\0",
     "gzip": gzip.compress(b"x", mtime=0),
     "tar archive": tarred(),

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tests.formats import samples
-from tests.formats.test_load import refusal
+from tests.formats.samples import refusal
 from whynx.formats import Weight, load_model, save_model, tensor_array, to_proto
 
 NUMERIC = [kind for kind in ir.DataType if kind.name not in ("UNDEFINED", "STRING")]

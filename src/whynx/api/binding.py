@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from whynx.api.notices import bad_argument
 from whynx.api.values import OrtValue, element_dtype, unboxed
+from whynx.diagnostics.notices import bad_argument
+from whynx.explain.words import typed
 from whynx.shapes import Array
 
 
@@ -99,10 +100,7 @@ class IOBinding:
         for name, target in targets.items():  # all are checked before any is written
             result = np.asarray(results[name])
             if (result.dtype, result.shape) != (target.dtype, target.shape):
-                raise bad_argument(
-                    f"output '{name}' is {result.dtype}{list(result.shape)}, "
-                    f"but it is bound to {target.dtype}{list(target.shape)}"
-                )
+                raise bad_argument(f"output '{name}' is {typed(result)}, but it is bound to {typed(target)}")
         for name, target in targets.items():
             target[...] = results[name]
         self._results = {name: self._places[name] or OrtValue(result) for name, result in results.items()}

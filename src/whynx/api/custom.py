@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from whynx.api.notices import bad_argument
 from whynx.diagnostics import Diagnostic, Note, WhynxError
 from whynx.diagnostics.codes.sessions import CUSTOM_OPERATOR_FAULT
-from whynx.formats.weight import as_text
+from whynx.diagnostics.notices import bad_argument
+from whynx.explain.words import typed
+from whynx.formats.weight import as_text, read_only
 from whynx.ops.base import Operator
 from whynx.ops.registry import definitions, operator
 from whynx.ops.signatures import Signature
@@ -70,21 +71,16 @@ class _Custom(Operator):
         return results
 
     def _fault(self, finding: str, operands: Sequence[Any]) -> WhynxError:
-        given = (
-            f"{item.dtype}{list(item.shape)}" if isinstance(item, np.ndarray) else type(item).__name__
-            for item in operands
-        )
         headline = f"the function for {self.signature.domain}::{self.signature.op_type} {finding}"
-        return Diagnostic(CUSTOM_OPERATOR_FAULT, headline, (Note("inputs", ", ".join(given)),)).error()
+        return Diagnostic(
+            CUSTOM_OPERATOR_FAULT, headline, (Note("inputs", ", ".join(map(typed, operands))),)
+        ).error()
 
 
 def _protected(operand: Any) -> Any:
     if isinstance(operand, list):
         return list(map(_protected, operand))
-    if isinstance(operand, np.ndarray):
-        operand = operand.view()
-        operand.flags.writeable = False
-    return operand
+    return read_only(operand) if isinstance(operand, np.ndarray) else operand
 
 
 def _adopted(result: Any) -> Any:

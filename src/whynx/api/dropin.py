@@ -10,9 +10,9 @@ import os
 import sys
 from pathlib import Path
 
-from whynx.api.notices import warn
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.sessions import ALREADY_IMPORTED
+from whynx.diagnostics.notices import warn
 
 STANDIN = str(Path(__file__).parents[1] / "standin")
 

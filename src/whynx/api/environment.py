@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from whynx.api.notices import warn
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.sessions import PROVIDER_NOT_AVAILABLE
+from whynx.diagnostics.notices import warn
 
 CPU_PROVIDER = "CPUExecutionProvider"
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]

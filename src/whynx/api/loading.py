@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from whynx.api.notices import bad_argument, warn
 from whynx.api.options import SessionOptions
 from whynx.diagnostics.codes.files import MISLEADING_NAME
+from whynx.diagnostics.notices import bad_argument, warn
 from whynx.formats import LoadedModel, ModelSource, Weight, load_model, save_model
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"

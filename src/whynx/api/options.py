@@ -10,9 +10,9 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 from whynx.api.environment import check_providers
-from whynx.api.notices import warn
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.sessions import NATIVE_LIBRARY
+from whynx.diagnostics.notices import warn
 
 if TYPE_CHECKING:
     from whynx.api.values import OrtValue

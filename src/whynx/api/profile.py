@@ -46,13 +46,14 @@ class Trace:
 
     def add_steps(self, steps: Iterable[Timing]) -> None:
         for step in steps:
-            details = {"op_name": step.operators[0], "kernel": step.kernel or "numpy", "nodes": step.nodes}
             self.add(
                 "Node",
                 step.nodes[0],
                 step.start_ns,
                 step.start_ns + step.duration_ns,
-                **details,
+                op_name=step.operators[0],
+                kernel=step.kernel or "numpy",
+                nodes=step.nodes,
                 calls=step.calls,
             )
 

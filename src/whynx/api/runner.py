@@ -8,12 +8,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from whynx.api.notices import warn
 from whynx.api.options import GraphOptimizationLevel, SessionOptions
 from whynx.api.values import unboxed
 from whynx.diagnostics import EngineWarning, WhynxError
 from whynx.diagnostics.bugs import unforeseen
 from whynx.diagnostics.faults import Stopped
+from whynx.diagnostics.notices import warn
 from whynx.engine import Engine, Timing, owned
 from whynx.explain import FeedChecker, replay, require_outputs, require_sound, run_explained
 from whynx.formats import LoadedModel
@@ -64,7 +64,10 @@ class Runner:
             stopped_by: Exception | None = fault
         else:
             stopped_by = None
-        return [owned(result) for result in self._interpret(feeds, outputs, run, stopped_by)]
+        try:
+            return [owned(result) for result in self._interpret(feeds, outputs, run, stopped_by)]
+        finally:
+            del stopped_by  # its traceback holds this frame, a cycle that would keep the feeds alive
 
     def _accept(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(feeds, Mapping):

@@ -16,7 +16,6 @@ from whynx.api.binding import IOBinding
 from whynx.api.environment import CPU_PROVIDER, Providers, check_providers, seed_for_session
 from whynx.api.loading import load_with_options
 from whynx.api.metadata import ModelMetadata, NodeArg, describe_outputs
-from whynx.api.notices import bad_argument
 from whynx.api.options import RunOptions, SessionOptions
 from whynx.api.profile import Trace
 from whynx.api.runner import Runner, may_draw
@@ -24,6 +23,7 @@ from whynx.api.values import OrtValue, unboxed
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.sessions import TERMINATED
 from whynx.diagnostics.faults import Stopped
+from whynx.diagnostics.notices import bad_argument
 from whynx.engine import Timing
 from whynx.formats import LoadedModel, ModelSource
 from whynx.interpreter import Run
@@ -87,12 +87,12 @@ class InferenceSession:
         try:
             if run_options is not None and run_options.terminate:
                 raise Stopped
-            if self._trace is None:
+            if (trace := self._trace) is None:  # read once: another thread may end the profiling
                 return self._runner.run(input_feed, outputs, run)
             timed: list[Timing] = []
-            with self._trace.span("model_run"):
+            with trace.span("model_run"):
                 results = self._runner.run(input_feed, outputs, run, timed)
-            self._trace.add_steps(timed)
+            trace.add_steps(timed)
             return results
         except Stopped:
             raise Diagnostic(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.api.notices import bad_argument
+from whynx.diagnostics.notices import bad_argument
 from whynx.shapes import Array, DType, dtype_of, onnx_type, schema_name
 
 _DLPACK_CPU = (1, 0)

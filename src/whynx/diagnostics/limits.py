@@ -18,3 +18,8 @@ class Limits:
 
 
 limits = Limits()
+
+
+def raise_limit(name: str, needed: int | str) -> str:
+    """The advice that goes with each refusal."""
+    return f"if that is meant: whynx.limits.{name} = {needed}, or whynx --limit {name}={needed} COMMAND"

@@ -28,7 +28,7 @@ from whynx.diagnostics.faults import (
     Unforeseen,
     UnknownOperator,
 )
-from whynx.diagnostics.limits import limits
+from whynx.diagnostics.limits import limits, raise_limit
 from whynx.diagnostics.render import clipped
 from whynx.explain.history import Birth, History
 from whynx.explain.rank_faults import bad_axis, bad_rank
@@ -103,10 +103,6 @@ def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
         raised_notes(error, hide_values=scene.hide_values),
         help=[PLEASE_REPORT],
     )
-
-
-def raise_limit(name: str, needed: int) -> str:
-    return f"if that is meant: whynx.limits.{name} = {needed}, or whynx --limit {name}={needed} COMMAND"
 
 
 def _too_large(scene: Scene, fault: OutOfMemory) -> Diagnostic:

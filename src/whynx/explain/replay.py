@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +13,7 @@ from whynx.diagnostics.bugs import PLEASE_REPORT, raised_notes
 from whynx.diagnostics.codes.bugs import ENGINE_DISAGREES
 from whynx.diagnostics.codes.runs import NOT_FINITE
 from whynx.diagnostics.faults import Fault
+from whynx.diagnostics.notices import warn
 from whynx.explain.faults import diagnose, untraced
 from whynx.explain.finite import explain_unfinite, first_unfinite, reaches
 from whynx.explain.history import History, HistoryFull
@@ -105,7 +105,6 @@ def replay(
         "a bug in whynx stopped its fast path, so this run's answer comes from its slower interpreter",
         raised_notes(stopped_by, hide_values=hide_values),
         (PLEASE_REPORT,),
-        severity="warning",
     )
-    warnings.warn(EngineWarning(diagnostic), stacklevel=3)
+    warn(diagnostic, EngineWarning)
     return results

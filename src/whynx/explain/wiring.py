@@ -11,8 +11,7 @@ from whynx.analysis.structure import cycle_in, extent_of, graphs_of
 from whynx.diagnostics import Diagnostic, Note, Repair
 from whynx.diagnostics.codes.limits import PAST_LIMIT
 from whynx.diagnostics.codes.models import CYCLE, DUPLICATE_NAME, MISSING_VALUE, RECURSION, UNSORTED
-from whynx.diagnostics.limits import limits
-from whynx.explain.faults import raise_limit
+from whynx.diagnostics.limits import limits, raise_limit
 from whynx.explain.places import chain, location_of, node_name, place_notes
 from whynx.explain.staging import frame_of
 from whynx.explain.words import listed, nearest, short

@@ -9,10 +9,9 @@ from pathlib import PureWindowsPath
 
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.files import CUT_SHORT, FILE_TOO_LARGE, NOT_A_MODEL, PIPELINE_NOT_RUN
-from whynx.diagnostics.limits import limits
+from whynx.diagnostics.limits import limits, raise_limit
 from whynx.formats import identify
 from whynx.formats.source import FETCH_AGAIN, Source
-from whynx.formats.tensors import RAISE_THE_LIMIT
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
 """All that zipfile raises on a damaged, encrypted or exotic archive."""
@@ -25,7 +24,7 @@ def open_archive(source: Source) -> zipfile.ZipFile:
         raise source.refuse(
             FILE_TOO_LARGE,
             f"has {source.size} bytes and unpacks to {unpacked}, which is past the limit",
-            help=RAISE_THE_LIMIT,
+            help=raise_limit("unpacked_bytes", "N"),
         )
     return archive
 

@@ -8,17 +8,18 @@ import math
 import os
 import tokenize
 import zipfile
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any, Literal
 
 import ml_dtypes
 import numpy as np
+from numpy.lib import format as npy
 
 from whynx.formats.archive import open_archive
 from whynx.formats.atomic import write_atomically
 from whynx.formats.pickles import read_pickle
 from whynx.formats.source import Source
-from whynx.formats.weight import Array
+from whynx.shapes import Array, DType
 
 _SAFETENSORS_TYPES: dict[str, Any] = {
     "BOOL": np.bool_,
@@ -32,24 +33,35 @@ _SAFETENSORS_TYPES: dict[str, Any] = {
 }
 
 
-def read_npy(data: bytes) -> Any:
-    stream = io.BytesIO(data)
-    old = np.lib.format.read_magic(stream) == (1, 0)
+def read_npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
+    """The shape, whether the order is Fortran's, and the element type. The stream is left at the data."""
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     try:
-        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = header(stream)
+        shape, is_fortran, dtype = read(stream)
     except (SyntaxError, tokenize.TokenError):
         raise ValueError("its header does not parse") from None
+    stream.seek(-1, os.SEEK_CUR)
+    if stream.read(1) == b"\r":  # numpy would read on, one byte out of step
+        raise ValueError("its line ends were changed, as if it were text; copy it as a binary file")
+    _require_shape(shape)
+    return shape, is_fortran, dtype
+
+
+def read_npy(data: bytes) -> Any:
+    stream = io.BytesIO(data)
+    shape, fortran, dtype = read_npy_header(stream)
     if dtype.hasobject:
         return read_pickle(stream.read())
-    return _array(memoryview(data)[stream.tell() :], dtype, shape[::-1] if fortran else shape, fortran)
+    return _array(memoryview(data)[stream.tell() :], dtype, shape, "F" if fortran else "C")
 
 
 def read_npz(source: Source) -> dict[str, Any]:
     with open_archive(source) as archive:
-        if others := [name for name in archive.namelist() if not name.endswith(".npy")]:
+        # A Mac adds that folder to whatever it zips.
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        if others := [name for name in names if not name.endswith(".npy")]:
             raise ValueError(f"it is a zip archive with {others[0]!r} in it, not one from numpy.savez")
-        return {name.removesuffix(".npy"): read_npy(archive.read(name)) for name in archive.namelist()}
+        return {name.removesuffix(".npy"): read_npy(archive.read(name)) for name in names}
 
 
 def read_safetensors(data: bytes) -> dict[str, Array]:
@@ -68,23 +80,27 @@ def read_safetensors(data: bytes) -> dict[str, Array]:
                 taken += last - first
                 if start + taken > len(data):
                     raise ValueError(f"it is cut short: it ends after {len(data)} bytes, inside '{name}'")
+                _require_shape(shape)
                 held = memoryview(data)[start + first : start + last]
-                arrays[name] = _array(held, np.dtype(_SAFETENSORS_TYPES[kind]), tuple(shape))
+                arrays[name] = _array(held, np.dtype(_SAFETENSORS_TYPES[kind]), shape)
             case _:
                 raise ValueError(f"the entry for '{name}' lacks a known dtype, a shape or its offsets")
     return arrays
 
 
-def _array(data: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...], transposed: bool = False) -> Array:
+def _require_shape(shape: Sequence[Any]) -> None:
     if not all(isinstance(size, int) and size >= 0 for size in shape):
         raise ValueError(f"it gives {list(shape)} as a shape")
+
+
+def _array(data: memoryview, dtype: DType, shape: Sequence[int], order: Literal["C", "F"] = "C") -> Array:
     needed = math.prod(shape) * dtype.itemsize
     if needed > len(data):
         raise ValueError(
             f"it is cut short: {dtype}{list(shape)} needs {needed} bytes, and it holds {len(data)}"
         )
-    array = np.frombuffer(data[:needed], dtype).reshape(shape)
-    return np.array(array.T if transposed else array, dtype.newbyteorder("="), order="C")
+    array = np.frombuffer(data[:needed], dtype).reshape(shape, order=order)
+    return np.array(array, dtype.newbyteorder("="), order="C")
 
 
 def write_arrays(path: str | os.PathLike[str], values: Mapping[str, Any]) -> None:
@@ -96,7 +112,7 @@ def write_arrays(path: str | os.PathLike[str], values: Mapping[str, Any]) -> Non
         for name, value in values.items():
             for key, array in _flatten(name, value):
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, array, allow_pickle=False)
+                    npy.write_array(entry, array, allow_pickle=False)
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Array]]:

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.files import UNWRITABLE_FILE
+from whynx.formats.source import refuse_file
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     Missing folders are made. A link is followed, and a file that is replaced keeps its permissions.
     """
-    try:
+    with writing(path):
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as stream:  # a pipe or a device must not be replaced
                 yield stream
@@ -38,9 +38,13 @@ def write_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever the system has against writing `path` in this block becomes a diagnostic."""
+    try:
+        yield
     except OSError as error:
-        raise Diagnostic(
-            UNWRITABLE_FILE,
-            f"{os.fspath(path)} cannot be written: {(error.strerror or str(error)).lower()}",
-            facts={"file": os.fspath(path)},
-        ).error() from None
+        reason = (error.strerror or str(error)).lower()
+        raise refuse_file(os.fspath(path), UNWRITABLE_FILE, f"cannot be written: {reason}") from None

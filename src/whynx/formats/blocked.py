@@ -85,9 +85,8 @@ class _Unblocker:
                 blocked.update(node.outputs)
             if node.domain == _DOMAIN:
                 self._lower(node)
-            elif (
-                node.op_type == "Reshape" and node.inputs[0] in blocked
-            ):  # it exposes the blocks, for broadcasting
+            elif node.op_type == "Reshape" and node.inputs[0] in blocked:
+                # It only exposed the blocks, for broadcasting.
                 _become(node, "Identity", node.inputs[:1])
         for value in filter(None, blocked):
             value.shape = None

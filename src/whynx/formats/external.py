@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from whynx.diagnostics import Note, WhynxError
 from whynx.diagnostics.codes.files import FOREIGN_EXTERNAL_DATA, MISSING_EXTERNAL_DATA
 from whynx.formats.hub import HubFile
+from whynx.formats.identify import LFS_POINTER
 from whynx.formats.source import Source
 
 
@@ -37,7 +38,7 @@ class ExternalFiles(ExitStack):
             raise self._model.refuse(
                 MISSING_EXTERNAL_DATA,
                 f"keeps its weights in {location}, which is a Git LFS pointer in their place",
-                help="fetch the file that it stands for: git lfs install && git lfs pull",
+                help=LFS_POINTER.help,
                 location=location,
                 tensor=tensor,
             )

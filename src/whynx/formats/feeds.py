@@ -18,17 +18,18 @@ from whynx.diagnostics.codes.files import BAD_FEED_FILE
 from whynx.formats.archive import ZIP_ERRORS
 from whynx.formats.arrays import read_npy, read_npz, read_safetensors
 from whynx.formats.external import ExternalFiles
-from whynx.formats.identify import is_binary
-from whynx.formats.literals import read_json, typed_value
+from whynx.formats.identify import IMAGE_START, is_binary, known_text
+from whynx.formats.literals import typed_value
 from whynx.formats.pickles import read_pickle
-from whynx.formats.source import Source, open_source
+from whynx.formats.source import Source, open_source, refuse_file
 from whynx.formats.tensors import TensorReader
+from whynx.formats.text_files import decode, read_json
 from whynx.formats.types import MapType, text
 from whynx.formats.weight import as_text
 
 _FORMS = "feeds come as .npz, NAME=FILE.npy, .json, .pb, .safetensors, .pkl or a test_data_set folder"
 _MEDIA = {
-    rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP": "an image",
+    IMAGE_START: "an image",
     rb"RIFF....WAVE|fLaC|OggS|ID3": "a sound recording",
     rb"[-+.\deE]+[,;\t ]+[-+.\d]": "a table of numbers in plain text",
 }
@@ -71,9 +72,7 @@ def _test_data(folder: str) -> list[str]:
         if (match := re.fullmatch(r"input_(\d+)\.pb", path.name))
     }
     if not numbered:
-        raise Source.of_bytes(b"", folder).refuse(
-            BAD_FEED_FILE, "is a folder with no input_0.pb", help=_FORMS
-        )
+        raise refuse_file(folder, BAD_FEED_FILE, "is a folder with no input_0.pb", help=_FORMS)
     return [numbered[number] for number in sorted(numbered)]
 
 
@@ -87,6 +86,20 @@ def _blaming(source: Source) -> Iterator[None]:
         raise source.refuse(BAD_FEED_FILE, f"cannot be read as feeds: {reason}") from None
 
 
+def _is_safetensors(head: bytes) -> bool:
+    """It opens with its header's length, whose bytes can look like any other format's."""
+    return head[4:9] == b"\0\0\0\0{"
+
+
+def _is_pickle(data: bytes) -> bool:
+    """Protocols 0 and 1 have no mark: they open a container, and end in a full stop."""
+    return data.startswith(b"\x80") or (data.startswith((b"(", b"]", b"}")) and data.rstrip().endswith(b"."))
+
+
+def _media(head: bytes) -> str | None:
+    return next((what for start, what in _MEDIA.items() if re.match(start, head, re.DOTALL)), None)
+
+
 class _Feeds:
     def __init__(self, graph: ir.Graph) -> None:
         self.values: dict[str, Any] = {}
@@ -95,7 +108,7 @@ class _Feeds:
 
     def add(self, source: Source, name: str | None) -> None:
         head = source.read(0, 64)
-        if head.startswith(b"PK"):
+        if head.startswith(b"PK") and not _is_safetensors(head):
             self._add_table(read_npz(source), name)
             return
         data = source.read(0, source.size)
@@ -103,18 +116,18 @@ class _Feeds:
             raise ValueError("it is empty")
         if head.startswith(b"\x93NUMPY"):
             self._add(name or self._next(), read_npy(data))
-        elif head[4:9] == b"\0\0\0\0{":
+        elif _is_safetensors(head):
             self._add_table(read_safetensors(data), name)
-        elif head.startswith(b"\x80") or (head.startswith((b"(", b"]", b"}")) and data.endswith(b".")):
+        elif _is_pickle(data):
             self._add_literal(read_pickle(data), name)
-        elif media := next(
-            (what for start, what in _MEDIA.items() if re.match(start, head, re.DOTALL)), None
-        ):
+        elif media := _media(head):
             raise source.refuse(BAD_FEED_FILE, f"is {media}, not a file of arrays", help=_PREPARE)
         elif is_binary(head):
             self._add_protobuf(source, data, name)
+        elif other := known_text(decode(head, "replace")):
+            raise source.refuse(BAD_FEED_FILE, f"is {other.what}, not a file of arrays", help=other.help)
         else:
-            self._add_literal(read_json(data), name)
+            self._add_literal(read_json(decode(data)), name)
 
     def _add_table(self, table: dict[str, Any], name: str | None) -> None:
         if name is None:

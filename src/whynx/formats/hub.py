@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.files import DOWNLOAD_FAILED
+from whynx.formats.source import refuse_file
 
 SCHEME = "hf://"
 
@@ -24,9 +24,8 @@ class HubFile:
     def parse(cls, address: str) -> HubFile:
         parts = re.fullmatch(rf"{SCHEME}([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address)
         if parts is None:
-            raise _refuse(
-                address, "names no file", "write hf://OWNER/REPO/FILE or hf://OWNER/REPO@REVISION/FILE"
-            )
+            advice = "write hf://OWNER/REPO/FILE or hf://OWNER/REPO@REVISION/FILE"
+            raise refuse_file(address, DOWNLOAD_FAILED, "names no file", help=advice)
         return cls(address, parts[1], parts[2], parts[3])
 
     def download(self, beside: str | None = None) -> Path:
@@ -34,8 +33,11 @@ class HubFile:
         try:
             from huggingface_hub import hf_hub_download
         except ImportError:
-            raise _refuse(
-                self.address, "needs the package huggingface_hub", "pip install huggingface_hub"
+            raise refuse_file(
+                self.address,
+                DOWNLOAD_FAILED,
+                "needs the package huggingface_hub",
+                help="pip install huggingface_hub",
             ) from None
         name = (
             posixpath.normpath(posixpath.join(posixpath.dirname(self.name), beside)) if beside else self.name
@@ -44,14 +46,9 @@ class HubFile:
             return Path(hf_hub_download(self.repository, name, revision=self.revision))
         except Exception as error:  # the hub passes on those of whichever HTTP library it uses
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise _refuse(
+            raise refuse_file(
                 self.address,
+                DOWNLOAD_FAILED,
                 f"cannot be downloaded: {reason}",
-                f"check that {self.repository} has a file {name}; if it is private, run: hf auth login",
+                help=f"check that {self.repository} has a file {name}; if it is private, run: hf auth login",
             ) from None
-
-
-def _refuse(address: str, problem: str, advice: str) -> WhynxError:
-    return Diagnostic(
-        DOWNLOAD_FAILED, f"{address} {problem}", help=(advice,), facts={"file": address}
-    ).error()

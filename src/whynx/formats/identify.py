@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from typing import Literal, NamedTuple
 
@@ -11,6 +10,7 @@ import onnx
 from whynx.diagnostics import WhynxError
 from whynx.diagnostics.codes.files import NOT_A_MODEL
 from whynx.formats.source import Source
+from whynx.formats.text_files import decode
 
 Format = Literal["onnx", "text", "textproto", "json", "ort", "mlnet"]
 
@@ -31,7 +31,11 @@ UNPACK = "unpack it, and load the model that is inside"
 PYTORCH = Foreign("a PyTorch checkpoint", "load it in PyTorch and export it with torch.onnx.export")
 KERAS = Foreign("a Keras model", 'load it in Keras and call model.export("model.onnx", format="onnx")')
 FEEDS = Foreign("a file of numpy arrays", "give the model first, and the files of feeds after it")
-_AGAIN = "download the model itself: on a web page, that is the raw or download link"
+LFS_POINTER = Foreign(
+    "a Git LFS pointer", "fetch the file that it stands for: git lfs install && git lfs pull"
+)
+IMAGE_START = rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP"
+_AGAIN = "download the file itself: on a web page, that is the raw or download link"
 
 _BINARY = {
     rb"GGUF": Foreign("a GGUF model", f"run it with llama.cpp, or {_EXPORT} from its original checkpoint"),
@@ -53,13 +57,11 @@ _BINARY = {
     rb"7z\xbc\xaf": Foreign("a 7z archive", UNPACK),
     rb"Rar!": Foreign("a RAR archive", UNPACK),
     rb"[^\x08].{256}ustar": Foreign("a tar archive", UNPACK),
-    rb"\x89PNG|\xff\xd8\xff|GIF8": Foreign("an image", "give the path of the model"),
+    IMAGE_START: Foreign("an image", "give the path of the model"),
     rb"\0\x05\x16\x07": Foreign("a macOS resource file", "load the file whose name lacks the leading ._"),
 }
 _TEXT = {
-    r"version https://\S+/spec/v1": Foreign(
-        "a Git LFS pointer", "fetch the file that it stands for: git lfs install && git lfs pull"
-    ),
+    r"version https://\S+/spec/v1": LFS_POINTER,
     r"(<\?xml[^>]*>\s*)?<net\b": Foreign("an OpenVINO model", f"run it with OpenVINO, or {_EXPORT}"),
     r"(?i)(<\?xml[^>]*>\s*)?<(!doctype html|!--|html|head|body|meta|title|script)": Foreign(
         "an HTML page", _AGAIN
@@ -82,23 +84,27 @@ def identify(source: Source) -> Format:
     for pattern, foreign in _BINARY.items():
         if re.match(pattern, head, re.DOTALL):
             raise refuse_foreign(source, foreign)
-    return "onnx" if is_binary(head) else _text_format(source, decode(head).lstrip())
+    return "onnx" if is_binary(head) else _text_format(source, decode(head, "replace").lstrip())
 
 
 def is_binary(head: bytes) -> bool:
     """Raw numbers can pass for UTF-16 or UTF-32, but every text that whynx reads opens with ASCII."""
-    start = decode(head)[:256]
+    start = decode(head, "replace")[:256]
     return bool(re.search("[\0-\x08\x0e-\x1f]", start)) or (b"\0" in head[:4] and not start[:1].isascii())
 
 
+def known_text(start: str) -> Foreign | None:
+    """What a download or a clone leaves in a file's place."""
+    return next((foreign for pattern, foreign in _TEXT.items() if re.match(pattern, start.lstrip())), None)
+
+
 def _text_format(source: Source, start: str) -> Format:
-    for pattern, foreign in _TEXT.items():
-        if re.match(pattern, start):
-            raise refuse_foreign(source, foreign, _quote(start))
-    code = re.sub(r"(?m)^[ \t]*#.*", "", start).lstrip()
+    if foreign := known_text(start):
+        raise refuse_foreign(source, foreign, _quote(start))
+    code = re.sub(r"(?s)\A(\s+|(#|//)[^\r\n]*|/\*.*?\*/)*+", "", start)  # from after the opening comments
     if code.startswith("{"):
         return "json"
-    if re.match(r'<\s*\w+\s*:|("[^"]*"|[\w.]+)\s*\([^)]*\)\s*=>', code):
+    if re.match(r'<\s*(#|\w+\s*:)|("[^"]*"|[\w.]+)\s*\([^)]*\)\s*=>', code):
         return "text"
     if re.match(rf"({_MODEL_FIELDS})\s*[:{{]", code):
         return "textproto"
@@ -119,8 +125,3 @@ def refuse_foreign(source: Source, foreign: Foreign, detail: str = "") -> WhynxE
     return source.refuse(
         NOT_A_MODEL, f"is {foreign.what}, not an ONNX model{detail}", help=foreign.help, found=foreign.what
     )
-
-
-def decode(data: bytes) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    return data.decode(json.detect_encoding(data), errors="replace")

@@ -10,40 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.formats.types import MapType
-from whynx.formats.weight import Array, as_text
+from whynx.formats.weight import as_text
+from whynx.shapes import Array
 
-# Strings are matched first, so that what looks like a comment inside one stays.
-_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//.*+|/\*(?s:.*?)(?:\*/|\Z)')
-_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[\]}])')
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-
-
-def read_json(data: bytes) -> Any:
-    """JSON in any Unicode encoding, with comments and trailing commas allowed."""
-    try:
-        content = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    for extra in (_COMMENT, _LAST_COMMA):  # blanked, so that errors keep their line and column
-        content = extra.sub(lambda match: match[1] or re.sub(".", " ", match[0]), content)
-    try:
-        return json.loads(content, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        found = (
-            repr(content[error.pos : error.pos + 20]) if error.pos < len(content) else "the end of the file"
-        )
-        raise ValueError(
-            f"it stops being JSON at line {error.lineno}, column {error.colno}, at {found}"
-        ) from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = {}
-    for key, value in pairs:
-        if key in result:
-            raise ValueError(f"it gives '{key}' twice")
-        result[key] = value
-    return result
 
 
 def typed_value(name: str, literal: Any, declared: ir.TypeProtocol | None) -> Any:

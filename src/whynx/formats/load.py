@@ -17,7 +17,7 @@ import onnx_ir as ir
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.files import DAMAGED_MODEL, FILE_TOO_LARGE, NOT_A_MODEL, UNREADABLE_FILE
 from whynx.diagnostics.codes.limits import PAST_LIMIT
-from whynx.diagnostics.limits import limits
+from whynx.diagnostics.limits import limits, raise_limit
 from whynx.formats import hub
 from whynx.formats.archive import read_mlnet
 from whynx.formats.blocked import undo_blocking
@@ -31,7 +31,7 @@ from whynx.formats.serialize import to_proto_with_external_data
 from whynx.formats.source import FETCH_AGAIN, Source, open_source
 from whynx.formats.tensors import TensorReader
 from whynx.formats.textual import read_text
-from whynx.formats.weight import Array
+from whynx.shapes import Array
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | onnx.ModelProto
 
@@ -111,7 +111,7 @@ def _require_readable(source: Source, proto: onnx.ModelProto) -> None:
         raise source.refuse(
             PAST_LIMIT,
             f"has {nodes} nodes, and the limit is {limits.nodes}",
-            help="raise whynx.limits.nodes, or pass --limit nodes=N",
+            help=raise_limit("nodes", nodes),
             limit="nodes",
         )
     if not proto.opset_import and proto.ir_version not in (1, 2):

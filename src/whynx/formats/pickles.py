@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from whynx.formats.weight import Array
+from whynx.shapes import Array
 
 
 class _ElementType:

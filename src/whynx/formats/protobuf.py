@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from itertools import islice
 
@@ -11,9 +12,11 @@ from google.protobuf.message import DecodeError
 from whynx.diagnostics import Note, WhynxError
 from whynx.diagnostics.codes.files import CUT_SHORT, DAMAGED_MODEL, NOT_A_MODEL
 from whynx.formats import wire
+from whynx.formats.identify import FEEDS
 from whynx.formats.source import FETCH_AGAIN, Source
 
 _BLOCK = 1 << 20
+_KEEP_BINARY = "copy, download or bundle it as a binary file"
 
 
 def read_protobuf(source: Source) -> onnx.ModelProto:
@@ -45,10 +48,13 @@ def _name_other(source: Source) -> WhynxError | None:
             NOT_A_MODEL, "looks like a TensorFlow graph, not an ONNX model", help="convert it with tf2onnx"
         )
     if re.match(rb"(\x08[\x80-\xff]*[\0-\x7f])+\x10.[\x22\x2a\x32\x3a\x42\x4a]", head, re.DOTALL):
+        return source.refuse(NOT_A_MODEL, "is one ONNX tensor, not a model", help=FEEDS.help)
+    if head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE)):
         return source.refuse(
             NOT_A_MODEL,
-            "is one ONNX tensor, not a model",
-            help="give the model first, and the files of feeds after it",
+            "is binary data behind a byte order mark, so it was saved as text",
+            Note("guess", "an editor, or PowerShell's > operator"),
+            help=_KEEP_BINARY,
         )
     if head[:1] not in b"\x08\x12\x3a\x42":  # the fields that a writer puts first
         return source.refuse(
@@ -68,7 +74,7 @@ def _name_other(source: Source) -> WhynxError | None:
         return source.refuse(
             DAMAGED_MODEL,
             "is damaged: it was handled as text, which replaced some of its bytes with U+FFFD",
-            help="copy, download or bundle it as a binary file",
+            help=_KEEP_BINARY,
         )
     return None
 

@@ -1,4 +1,4 @@
-"""A model's bytes, wherever they are kept."""
+"""A file's bytes, wherever they are kept, and the errors that name it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from whynx.diagnostics import Code, Diagnostic, Note, WhynxError
 from whynx.diagnostics.codes.files import UNREADABLE_FILE
-from whynx.formats.weight import Array
+from whynx.shapes import Array
 
 FETCH_AGAIN = "download or copy the file again, and compare its size with the original's"
 
@@ -50,10 +50,15 @@ class Source:
     def refuse(
         self, code: Code, finding: str, *notes: Note, help: str | None = None, **facts: Any
     ) -> WhynxError:
-        """An error whose headline is this file's name and then `finding`."""
-        return Diagnostic(
-            code, f"{self.label} {finding}", notes, (help,) if help else (), {"file": self.label, **facts}
-        ).error()
+        return refuse_file(self.label, code, finding, *notes, help=help, **facts)
+
+
+def refuse_file(
+    label: str, code: Code, finding: str, *notes: Note, help: str | None = None, **facts: Any
+) -> WhynxError:
+    """An error whose headline is a file's name and then `finding`."""
+    advice = (help,) if help else ()
+    return Diagnostic(code, f"{label} {finding}", notes, advice, {"file": label, **facts}).error()
 
 
 @contextmanager
@@ -67,7 +72,7 @@ def open_source(path: str | os.PathLike[str]) -> Iterator[Source]:
             yield Source.of_file(file, label, Path(path))
     except OSError as error:
         problem, advice = _why_unreadable(label, error)
-        raise Source.of_bytes(b"", label[:500]).refuse(UNREADABLE_FILE, problem, help=advice) from None
+        raise refuse_file(label[:500], UNREADABLE_FILE, problem, help=advice) from None
 
 
 def _why_unreadable(label: str, error: OSError) -> tuple[str, str | None]:

@@ -11,18 +11,19 @@ import onnx_ir as ir
 
 from whynx.diagnostics import WhynxError
 from whynx.diagnostics.codes.files import BAD_TENSOR, FILE_TOO_LARGE
-from whynx.diagnostics.limits import limits
+from whynx.diagnostics.limits import limits, raise_limit
 from whynx.formats.external import ExternalFiles
+from whynx.formats.memory import aligned_copy, allocate
 from whynx.formats.source import Source
 from whynx.formats.types import text
-from whynx.formats.weight import Array, Weight, allocate, as_text
+from whynx.formats.weight import Weight, as_text
 from whynx.formats.wire import SPAN_KEY
+from whynx.shapes import Array
 
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
-_FEW = 8
-MAX_RANK = 64  # numpy's
-RAISE_THE_LIMIT = "if you trust the file, raise whynx.limits.unpacked_bytes, or pass --limit unpacked_bytes=N"
+_FEW = 8  # unnamed tensors of up to this many elements share their arrays
+_MAX_RANK = 64  # numpy's
 
 
 class TensorReader:
@@ -57,7 +58,7 @@ class TensorReader:
                     proto,
                     f"is {dtype.numpy()}{list(shape)}, but was given as {offer.dtype}{list(offer.shape)}",
                 )
-            return _aligned_copy(offer)
+            return aligned_copy(offer)
         if dtype == ir.DataType.STRING:
             self._require(proto, math.prod(shape), len(proto.string_data), "strings")
             return as_text(np.array(list(proto.string_data), object)).reshape(shape)
@@ -137,7 +138,7 @@ class TensorReader:
             values = ir.serde.TensorProtoTensor(clean).numpy()
         except ValueError as error:
             raise self._bad(original, f"holds values that its type does not have ({error})") from None
-        return _aligned_copy(values)
+        return aligned_copy(values)
 
     def _element_type(self, proto: onnx.TensorProto) -> ir.DataType:
         if proto.data_type in _ELEMENT_TYPES:
@@ -147,8 +148,8 @@ class TensorReader:
         )
 
     def _shape(self, proto: onnx.TensorProto, shape: tuple[int, ...]) -> tuple[int, ...]:
-        if len(shape) > MAX_RANK:
-            raise self._bad(proto, f"has {len(shape)} axes, and the limit is {MAX_RANK}")
+        if len(shape) > _MAX_RANK:
+            raise self._bad(proto, f"has {len(shape)} axes, and the limit is {_MAX_RANK}")
         if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 58:
             raise self._bad(proto, f"has shape {list(shape)}, which no array can have")
         return shape
@@ -170,7 +171,7 @@ class TensorReader:
                 FILE_TOO_LARGE,
                 f"unpacks to over {limits.unpacked_bytes} bytes more than it holds, "
                 f"at tensor '{text(proto.name)}' of {size} bytes",
-                help=RAISE_THE_LIMIT,
+                help=raise_limit("unpacked_bytes", "N"),
                 tensor=text(proto.name),
             )
 
@@ -183,11 +184,3 @@ class TensorReader:
             help="download or export the file again",
             tensor=name,
         )
-
-
-def _aligned_copy(values: Array) -> Array:
-    if values.dtype == object:
-        return values.copy()
-    array = allocate(values.shape, values.dtype.type)  # onnx_ir's dtypes spell out their byte order
-    array[...] = values.view(np.uint8) if values.dtype == bool else values
-    return array

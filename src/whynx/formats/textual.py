@@ -11,50 +11,54 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from whynx.diagnostics.codes.files import DAMAGED_MODEL
-from whynx.formats.identify import Foreign, Format, decode, refuse_foreign
+from whynx.diagnostics.render import clipped
+from whynx.formats.identify import Foreign, Format, refuse_foreign
 from whynx.formats.source import Source
+from whynx.formats.text_files import decode, read_json
 
-MAX_NESTING = 100
+_MAX_NESTING = 100
 
 _TITLES = {"text": "ONNX's text syntax", "textproto": "protobuf's text form", "json": "JSON"}
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|#.*+')
+_OTHER_JSON = Foreign("JSON with no graph in it", "give the path of the model, not of its settings or feeds")
+_PARSE_ERRORS = (
+    json_format.ParseError,
+    text_format.ParseError,
+    onnx.parser.ParseError,
+    DecodeError,
+    TypeError,
+    IndexError,  # this and the next two are how the C++ parser's number conversions arrive
+    RuntimeError,
+    ValueError,
+)
 
 
 def read_text(source: Source, form: Format) -> onnx.ModelProto:
-    content = decode(source.read(0, source.size))
-    if form == "json" and '"graph"' not in content:
-        foreign = Foreign(
-            "JSON with no graph in it", "give the path of the model, not of its settings or feeds"
-        )
-        raise refuse_foreign(source, foreign, f": it starts with {' '.join(content[:80].split())!r}")
     try:
-        _check_nesting(content)
-        if form == "text":
-            return onnx.parser.parse_model(content)
-        proto = onnx.ModelProto()
-        (json_format if form == "json" else text_format).Parse(content, proto)
-        return proto
-    except (
-        json_format.ParseError,
-        text_format.ParseError,
-        onnx.parser.ParseError,
-        DecodeError,
-        IndexError,  # this and the next two are how the C++ parser's number conversions arrive
-        RuntimeError,
-        ValueError,
-    ) as error:
-        reason = error.args[0] if error.args else ""
-        reason = " ".join((decode(reason) if isinstance(reason, bytes) else str(error)).split())
+        content = decode(source.read(0, source.size))
+        if form == "json" and '"graph"' not in content:
+            raise refuse_foreign(source, _OTHER_JSON, f": it starts with {' '.join(content[:80].split())!r}")
+        # Lines that end in a lone CR would be one line, and so one comment.
+        return _parse(content if "\n" in content else content.replace("\r", "\n"), form)
+    except _PARSE_ERRORS as error:
+        is_bytes = error.args and isinstance(error.args[0], bytes)  # as the C++ parser's messages are
+        reason = " ".join((decode(error.args[0], "replace") if is_bytes else str(error)).split())
         raise source.refuse(
-            DAMAGED_MODEL, f"does not parse as a model in {_TITLES[form]}: {reason[:400]}"
+            DAMAGED_MODEL, f"does not parse as a model in {_TITLES[form]}: {clipped(reason, 400)}"
         ) from None
 
 
-def _check_nesting(content: str) -> None:
-    """The parsers recurse, and one of them does so on the C stack."""
+def _parse(content: str, form: Format) -> onnx.ModelProto:
+    proto = onnx.ModelProto()
+    if form == "json":
+        json_format.ParseDict(read_json(content), proto)
+        return proto
+    # These two parsers recurse, and one of them does so on the C stack.
     brackets = re.findall(r"[({)}]", _STRING_OR_COMMENT.sub("", content))
-    if (
-        max(itertools.accumulate(1 if bracket in "({" else -1 for bracket in brackets), default=0)
-        > MAX_NESTING
-    ):
-        raise ValueError(f"its brackets nest deeper than the limit of {MAX_NESTING}")
+    depths = itertools.accumulate(1 if bracket in "({" else -1 for bracket in brackets)
+    if max(depths, default=0) > _MAX_NESTING:
+        raise ValueError(f"its brackets nest deeper than the limit of {_MAX_NESTING}")
+    if form == "text":
+        return onnx.parser.parse_model(content)
+    text_format.Parse(content, proto)
+    return proto

@@ -2,46 +2,14 @@
 
 from __future__ import annotations
 
-import math
-import mmap
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import DTypeLike, NDArray
 from onnx_ir._core import TensorBase
 
-Array = NDArray[Any]
-
-ALIGNMENT = 64
-OWN_PAGES_FROM = 1 << 17
-_HUGE_PAGES_FROM = 1 << 26  # they suit a large table's scattered reads, but can be slow to come by
-
-
-def allocate(shape: Sequence[int], dtype: DTypeLike) -> Array:
-    """An aligned array of zeros. A large one has pages of its own, which the system gets back with it."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size < OWN_PAGES_FROM:
-        spare = np.zeros(size + ALIGNMENT, np.uint8)
-        return np.ndarray(shape, dtype, spare.data, -spare.ctypes.data % ALIGNMENT)
-    try:
-        return np.ndarray(shape, dtype, _map_pages(size))
-    except OSError as error:
-        raise MemoryError(f"no room for {size} bytes") from error
-
-
-def _map_pages(size: int) -> mmap.mmap:
-    if sys.platform != "linux":
-        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    if size < _HUGE_PAGES_FROM:  # one call for all the pages costs less than a fault for each
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # a kernel may be built without them
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return pages
+from whynx.shapes import Array
 
 
 def as_text(array: Array) -> Array:
@@ -51,7 +19,7 @@ def as_text(array: Array) -> Array:
     return np.array(texts, object).reshape(array.shape)
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
@@ -72,12 +40,12 @@ class Weight(TensorBase):
         array = as_text(array) if isinstance(self, _TextWeight) else np.asarray(array)
         self._element_type = ir.DataType.from_numpy(array.dtype)
         self._dimensions = ir.Shape(array.shape, frozen=True)
-        self._content: Array | Callable[[], Array] = _read_only(array)
+        self._content: Array | Callable[[], Array] = read_only(array)
 
     def numpy(self) -> Array:
         """The values, read-only: one element an item for the sub-byte types, `str` objects for strings."""
         content = self._content
-        return content if isinstance(content, np.ndarray) else _read_only(content())
+        return content if isinstance(content, np.ndarray) else read_only(content())
 
     def release(self, unpack: Callable[[], Array]) -> None:
         """Drop the stored array. From now on `unpack` rebuilds it, exactly, for each reader."""
@@ -130,6 +98,6 @@ def tensor_array(tensor: ir.TensorProtocol) -> Array:
     if isinstance(tensor, Weight):
         return tensor.numpy()
     if isinstance(tensor, ir.StringTensor):  # its own numpy() drops trailing NULs
-        return _read_only(as_text(np.array(list(tensor.string_data()), object)).reshape(tensor.shape.numpy()))
+        return read_only(as_text(np.array(list(tensor.string_data()), object)).reshape(tensor.shape.numpy()))
     array = tensor.numpy()
-    return _read_only(as_text(array) if tensor.dtype == ir.DataType.STRING else array)
+    return read_only(as_text(array) if tensor.dtype == ir.DataType.STRING else array)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.api.notices import bad_argument
 from whynx.diagnostics import Diagnostic, Dimension, WhynxError
 from whynx.diagnostics.codes.files import BAD_FEED_FILE
+from whynx.diagnostics.notices import bad_argument
 from whynx.explain.words import listed
 from whynx.formats import MapType, read_feeds, type_name
 

@@ -1,5 +1,6 @@
 """whynx under onnxruntime's name. See `whynx.as_onnxruntime`."""
 
+import importlib
 import os
 import pkgutil
 from typing import Any
@@ -30,5 +31,5 @@ def __getattr__(name: str) -> Any:
     if name in _allocators.__all__:
         return getattr(_allocators, name)
     if name in ("capi", "backend"):
-        return __import__(f"{__name__}.{name}", fromlist=["*"])
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"whynx stands in for onnxruntime here, and has no {name!r}")

@@ -1,5 +1,6 @@
 """onnxruntime's shared allocators. Clients set them up, but whynx plans its own memory."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -23,16 +24,12 @@ class OrtArenaCfg:
         self.settings = settings
 
 
+@dataclass(eq=False)
 class OrtMemoryInfo:
-    def __init__(
-        self, name: str, allocator_type: OrtAllocatorType, device_id: int, mem_type: OrtMemType
-    ) -> None:
-        self.name, self.allocator_type, self.device_id, self.mem_type = (
-            name,
-            allocator_type,
-            device_id,
-            mem_type,
-        )
+    name: str
+    allocator_type: OrtAllocatorType
+    device_id: int
+    mem_type: OrtMemType
 
 
 def create_and_register_allocator(memory_info: OrtMemoryInfo, arena_config: OrtArenaCfg | None) -> None:

@@ -14,9 +14,9 @@ from typing import Any
 import pyarrow as pa
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
-from whynx.api.notices import warn
 from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.batches import CLUSTER_FAILED
+from whynx.diagnostics.notices import warn
 from whynx.tools.batch.dataset import Block
 from whynx.tools.batch.scoring import Scored, Scorer
 

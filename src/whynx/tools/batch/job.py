@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.api.notices import bad_argument
 from whynx.api.session import InferenceSession
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.batches import MISSING_EXTRA
+from whynx.diagnostics.notices import bad_argument
 from whynx.formats import ModelSource
 from whynx.formats.serialize import to_proto_with_external_data
 from whynx.tools.batch.records import Progress, Request, Summary

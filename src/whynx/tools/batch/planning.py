@@ -7,10 +7,10 @@ from itertools import islice
 
 import pyarrow as pa
 
-from whynx.api.notices import warn
 from whynx.api.session import InferenceSession
 from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.batches import NO_BATCHES, ROWS_INTERACT
+from whynx.diagnostics.notices import warn
 from whynx.explain import require_outputs
 from whynx.tools.batch.answers import Answer
 from whynx.tools.batch.axes import Shape, choose_axes

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.api.notices import bad_argument
 from whynx.diagnostics import Diagnostic, Dimension
 from whynx.diagnostics.codes.repairs import STAYS_BAKED
+from whynx.diagnostics.notices import bad_argument
 from whynx.explain.words import counted, listed, short
 from whynx.rewrites.repairs.annotations import refresh_annotations
 from whynx.rewrites.repairs.dynamic import make_dynamic, name_axes

@@ -1,4 +1,4 @@
-"""How the session's companions warn and refuse."""
+"""Warnings, and the refusal of a caller's argument."""
 
 from __future__ import annotations
 
