@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import gc
 import json
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import onnx
@@ -233,6 +235,19 @@ def test_a_load_leaves_the_garbage_collector_as_it_was(enabled, request):
     with pytest.raises(whynx.InvalidProtobuf):
         whynx.InferenceSession(b"")
     assert gc.isenabled() == enabled
+
+
+def test_a_failed_run_lets_go_of_its_feeds_without_the_collector(request):
+    model = parse("g (int64[n] i) => (float[n] y) <float[2] table = {1, 2}> { y = Gather(table, i) }")
+    session, ids = whynx.InferenceSession(model), np.array([7])
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    with contextlib.suppress(whynx.InvalidArgument):
+        session.run(None, {"i": ids})
+        pytest.fail("7 is past the table")
+    gone = weakref.ref(ids)
+    del ids
+    assert gone() is None
 
 
 def test_backend():

@@ -158,6 +158,11 @@ def test_message_stays_short_however_many_faults():
     assert len(str(caught.value)) < 4000
 
 
+@pytest.mark.parametrize("call", ['Conv<auto_pad = "SAME_UPPER">(x)', "NonZero(x, x)"])
+def test_check_names_a_wrong_arity_where_onnxruntime_is_known_to_differ(call):
+    assert "W0308" in codes(checked(f"g (float[1, 1, 4] x) => (y) {{ y = {call} }}").errors)
+
+
 def test_operator_newer_than_the_opset_says_when_it_came():
     (found,) = refusal(parse("g (float[1] x) => (y) { y = Mish(x) }", opset=13))
 

@@ -109,7 +109,9 @@ def test_trace_through_a_thousand_nodes_needs_no_recursion():
     assert failure(model, {"v0": [1, 50]}).source == Element("v0", (1,))
 
 
-def test_kept_error_does_not_keep_the_runs_values(monkeypatch):
+def test_kept_error_does_not_keep_the_runs_values(request):
+    request.addfinalizer(gc.enable)
+    gc.disable()  # the values must go at once, as a server may fail many runs between two collections
     made = []
 
     @whynx.custom_operator("Remembered", domain="local")
@@ -123,7 +125,6 @@ def test_kept_error_does_not_keep_the_runs_values(monkeypatch):
     )
     with pytest.raises(whynx.InvalidArgument) as caught:
         session(model).run(None, {"ids": [50]})
-    gc.collect()
 
     assert caught.value is not None
     assert [reference() for reference in made] == [None, None]

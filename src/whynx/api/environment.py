@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,7 +36,7 @@ def set_seed(seed: int) -> None:
 
 
 def seed_for_session() -> int:
-    return secrets.randbits(63) if _seed is None else _seed
+    return int.from_bytes(os.urandom(8)) >> 1 if _seed is None else _seed
 
 
 def check_providers(providers: Providers | None) -> None:

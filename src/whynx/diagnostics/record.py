@@ -136,3 +136,7 @@ class Diagnostic:
 
     def __str__(self) -> str:
         return as_text(self)
+
+
+def with_notes(diagnostic: Diagnostic, *notes: Note) -> Diagnostic:
+    return replace(diagnostic, notes=(*diagnostic.notes, *notes))

@@ -11,25 +11,18 @@ import onnx_ir as ir
 
 from whynx.diagnostics import Diagnostic, Element, Note
 from whynx.diagnostics.codes.feeds import FEED_TYPE, RAGGED_FEED
-from whynx.explain.feed_shapes import Declared, fits, shape_problem
-from whynx.explain.words import counted, literal, position_of, short, typed
+from whynx.explain.feed_shapes import fits, shape_problem
+from whynx.explain.words import (
+    counted,
+    declared_shape,
+    declared_type,
+    kind_of,
+    literal,
+    position_of,
+    short,
+    typed,
+)
 from whynx.shapes import STRING, Array, DType, Info, is_float, is_integer, type_name
-
-
-def declared_shape(value: ir.Value) -> Declared | None:
-    """Numbers where sizes are fixed, and names or "?" where they are free."""
-    if value.shape is None:
-        return None
-    return tuple(dim if isinstance(dim, int) else short(dim.value) or "?" for dim in value.shape)
-
-
-def declared_type(value: ir.Value) -> str:
-    shape = declared_shape(value)
-    return f"{Info.declared(value.type)}{'' if shape is None else f'[{_joined(shape)}]'}"
-
-
-def _joined(shape: Declared) -> str:
-    return ", ".join(map(str, shape))
 
 
 def _spelled(dtype: DType) -> str:
@@ -150,15 +143,12 @@ class Port:
                     rows = self._source(path)
                     padding = f"[[*row, *[0] * (max(map(len, {rows})) - len(row))] for row in {rows}]"
                     can_pad = depth == 1 and self._info.element_type != STRING and length(item) is not None
+                    advice = f"pad the rows to one length: {rows} = {padding}"
                     return Diagnostic(
                         RAGGED_FEED,
                         f"{self._label(at)} {told(item)}, but {self._label(first_path)} {told(first)}",
                         self._notes,
-                        (
-                            f"pad the rows to one length: {rows} = {padding}"
-                            if can_pad
-                            else "give the rows one length",
-                        ),
+                        (advice if can_pad else "give the rows one length",),
                         source=Element(self.name, at),
                         cause=f"the rows of {self.name} differ in length",
                     )
@@ -186,8 +176,7 @@ class Port:
         return Diagnostic(FEED_TYPE, headline, tuple(notes), (advice,), facts, source=source, cause=headline)
 
     def _wrong_kind(self, feed: Any, path: tuple[int, ...], needs: str, mend: str | None = None) -> Exception:
-        found = "None" if feed is None else f"a {type(feed).__name__}"
-        headline = f"{self._label(path)} is {found}, but the model takes {needs}"
+        headline = f"{self._label(path)} is {kind_of(feed)}, but the model takes {needs}"
         advice = (f"{self._source(path)} = {mend}",) if mend else ()
         return Diagnostic(
             FEED_TYPE, headline, self._notes, advice, {"input": self.name}, cause=headline

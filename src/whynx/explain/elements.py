@@ -30,8 +30,13 @@ Spot = tuple[Array, int]  # an array and a flat index into it
 WORK_LIMIT = 150_000_000  # elements that origin rules may handle for one diagnostic
 STEP_WORK = 20_000  # what any one rule costs, in elements
 _EXTREMES = ("Max", "Min", "Clip", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool")
-MOST_GUESSES = 2
+MOST_GUESSES = 2  # crowds that one trace may follow to their largest element
 FEW = 4  # up to this many elements of one operand are each traced
+
+
+def value_at(spot: Spot) -> Any:
+    array, index = spot
+    return array.flat[index]
 
 
 @dataclass(eq=False)
@@ -148,7 +153,7 @@ class ElementTracer:
         # An extreme is a copy of one element, and so is the result of a cast that loses nothing.
         if birth.node.op_type in _EXTREMES or (len(spots) == 1 and not crowd):
             for spot in (*spots, *leads):
-                if _is_same(spot[0].flat[spot[1]], term.value):
+                if _is_same(value_at(spot), term.value):
                     return spot
         term.parts, term.leads, term.crowd = spots, leads, crowd
         return None

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
-from whynx.analysis.notation import spelled
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.bugs import PLEASE_REPORT, raised_notes
 from whynx.diagnostics.codes.bugs import UNFORESEEN
-from whynx.diagnostics.codes.limits import PAST_LIMIT, TENSOR_TOO_LARGE
+from whynx.diagnostics.codes.limits import PAST_LIMIT
 from whynx.diagnostics.codes.models import BAD_ATTRIBUTE, MISSING_VALUE, UNKNOWN_OPERATOR
 from whynx.diagnostics.codes.runs import BAD_VALUE
 from whynx.diagnostics.faults import (
@@ -28,16 +24,16 @@ from whynx.diagnostics.faults import (
     Unforeseen,
     UnknownOperator,
 )
-from whynx.diagnostics.limits import limits, raise_limit
+from whynx.diagnostics.limits import raise_limit
+from whynx.diagnostics.record import with_notes
 from whynx.diagnostics.render import clipped
-from whynx.explain.history import Birth, History
+from whynx.explain.history import History
+from whynx.explain.memory_faults import too_large
 from whynx.explain.rank_faults import bad_axis, bad_rank
 from whynx.explain.scene import Scene
 from whynx.explain.size_faults import size_mismatch
-from whynx.explain.size_words import deciding_inputs, is_secret
 from whynx.explain.value_faults import bad_value, out_of_range
-from whynx.explain.words import in_bytes, listed, short
-from whynx.shapes import Expr
+from whynx.explain.words import qualified, short
 
 
 def diagnose(scene: Scene, fault: Fault) -> Diagnostic:
@@ -56,7 +52,7 @@ def untraced(scene: Scene, fault: Fault, why: str) -> Diagnostic:
         diagnostic = _diagnose(bare, fault)
     except Exception:
         diagnostic = bare.diagnostic(BAD_VALUE, f"{bare.node_name} has no answer: {type(fault).__name__}")
-    return replace(diagnostic, notes=(*diagnostic.notes, Note("untraced", why)))
+    return with_notes(diagnostic, Note("untraced", why))
 
 
 def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
@@ -72,7 +68,7 @@ def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
         case BadAxis():
             return bad_axis(scene, fault)
         case OutOfMemory():
-            return _too_large(scene, fault)
+            return too_large(scene, fault)
         case BadAttribute(value=None):
             headline = f"{scene.node_name} lacks the attribute {fault.name}"
             needs = "" if fault.needs == "a value" else f", which must be {fault.needs}"
@@ -88,7 +84,7 @@ def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
                 MISSING_VALUE, f"{short(fault.name)} has no value when {scene.node_name} reads it"
             )
         case UnknownOperator():
-            name = short(".".join(filter(None, [fault.domain, fault.op_type])))
+            name = qualified(fault.domain, fault.op_type)
             return scene.diagnostic(UNKNOWN_OPERATOR, f"whynx does not know the operator {name}")
         case LimitExceeded():
             headline = (
@@ -99,41 +95,7 @@ def _diagnose(scene: Scene, fault: Fault) -> Diagnostic:
     return scene.diagnostic(
         UNFORESEEN,
         f"{scene.node_name} has neither an answer nor a reason for these operands, which is a bug in whynx",
-        scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands)),
+        scene.operand_input_notes(),
         raised_notes(error, hide_values=scene.hide_values),
         help=[PLEASE_REPORT],
-    )
-
-
-def _too_large(scene: Scene, fault: OutOfMemory) -> Diagnostic:
-    if fault.shape is None:
-        inputs = scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands))
-        return scene.diagnostic(TENSOR_TOO_LARGE, f"{scene.node_name} needs more memory than is free", inputs)
-    birth = Birth(*scene.site, fault.output)
-    traces = [scene.sizes.planned(birth, fault.shape, axis) for axis in range(len(fault.shape))]
-    ranked = sorted(zip(fault.shape, range(len(traces)), traces), key=lambda item: -item[0])
-    free = list(dict.fromkeys(item for _, _, traced in ranked for item in traced.free))
-    secret = any(is_secret(scene, traced) for traced in traces)
-    size = math.prod(fault.shape) * fault.item_size
-    past_limit = size > limits.tensor_bytes
-    tensor = "a tensor" if secret else f"a tensor of shape {list(fault.shape)} ({in_bytes(size)})"
-    room = f"the limit of {in_bytes(limits.tensor_bytes)}" if past_limit else "the free memory"
-    subject = (
-        f"{listed(free, limit=3)} {'make' if free[1:] else 'makes'} {scene.node_name} build"
-        if free
-        else f"{scene.node_name} builds"
-    )
-    notes = [
-        Note("size", f"axis {axis} = {spelled(traced.formula)}{'' if secret else f' = {length}'}")
-        for length, axis, traced in ranked
-        if isinstance(traced.formula, Expr)
-    ]
-    behind = deciding_inputs(scene, traces)
-    return scene.diagnostic(
-        TENSOR_TOO_LARGE,
-        f"{subject} {tensor}, which is more than {room}",
-        [*scene.input_notes([*(item.name for item in free), *behind]), *notes],
-        help=[raise_limit("tensor_bytes", size)] if past_limit and not secret else [],
-        facts={} if secret else {"shape": fault.shape, "bytes": size},
-        source=next(iter(free), None),
     )

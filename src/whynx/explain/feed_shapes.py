@@ -8,9 +8,8 @@ from typing import TypeAlias
 
 from whynx.diagnostics import Diagnostic, Dimension, Note
 from whynx.diagnostics.codes.feeds import FEED_SHAPE
-from whynx.explain.words import counted, listed, short
+from whynx.explain.words import Declared, bracketed, counted, listed, short
 
-Declared: TypeAlias = tuple[int | str, ...]  # a name stands for any size
 Sizes: TypeAlias = tuple[int, ...]
 
 MOST_AXES_SEARCHED = 6
@@ -21,7 +20,7 @@ def fits(shape: Sizes, declared: Declared) -> bool:
 
 
 def shape_problem(name: str, shape: Sizes, declared: Declared) -> Diagnostic:
-    takes = f"[{', '.join(map(str, declared))}]"
+    takes = bracketed(declared)
     wrong = [axis for axis, (a, b) in enumerate(zip(shape, declared)) if isinstance(b, int) and a != b]
     same_rank = len(shape) == len(declared)
     feed = f"feeds[{name!r}]"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import onnx_ir as ir
 
 from whynx.diagnostics import Diagnostic, Note, WhynxError
 from whynx.diagnostics.codes.feeds import FEED_TYPE, MISSING_FEED, STRAY_FEED, UNKNOWN_OUTPUT
+from whynx.diagnostics.record import with_notes
 from whynx.explain.conversion import Port
-from whynx.explain.words import listed, nearest, short
+from whynx.explain.words import kind_of, listed, nearest, short
 
 
 class FeedChecker:
@@ -62,13 +62,7 @@ class FeedChecker:
 
     def _no_mapping(self, feeds: object) -> Diagnostic:
         names = ", ".join(f"{short(name)!r}: ..." for name in self._required)
-        found = (
-            "None"
-            if feeds is None
-            else "an array"
-            if isinstance(feeds, np.ndarray)
-            else f"a {type(feeds).__name__}"
-        )
+        found = "an array" if isinstance(feeds, np.ndarray) else kind_of(feeds)
         headline = f"the feeds are {found}, but a run takes a dict from input names to values"
         return Diagnostic(FEED_TYPE, headline, tuple(self._takes()), (f"pass {{{names}}}",))
 
@@ -87,7 +81,7 @@ class FeedChecker:
         if strays:
             found.append(self._strays(strays, [name for name in self._ports if name not in feeds]))
         for number, problem in enumerate(found):
-            yield problem if number else replace(problem, notes=(*problem.notes, *self._takes()))
+            yield problem if number else with_notes(problem, *self._takes())
 
     def _misnamed(self, stray: object, meant: str) -> Diagnostic:
         return Diagnostic(

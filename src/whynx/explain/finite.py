@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.runs import NOT_FINITE
-from whynx.explain.elements import ElementTracer, Spot, Term
+from whynx.explain.elements import ElementTracer, Spot, Term, value_at
 from whynx.explain.history import History, arrays_in
 from whynx.explain.places import chain
 from whynx.explain.scene import Scene
@@ -105,27 +105,23 @@ def _unfinite_operand(term: Term) -> Spot | None:
     if term.birth is None:
         return None
     spots = [*term.parts, *term.leads]
-    found = [spot for spot in spots if unfinite(np.asarray(spot[0].flat[spot[1]], spot[0].dtype)).size]
+    found = [spot for spot in spots if unfinite(np.asarray(value_at(spot), spot[0].dtype)).size]
     if found:
-        return max(found, key=lambda spot: bool(np.isnan(spot[0].flat[spot[1]])))
+        return max(found, key=lambda spot: bool(np.isnan(value_at(spot))))
     anywhere = first_unfinite(term.birth.operands) if term.crowd < 0 or not spots else None
     return anywhere and anywhere[1]
 
 
 def _made_here(scene: Scene, term: Term, value: str, after: list[Note]) -> Diagnostic:
     op_type, dtype = scene.node.op_type, term.array.dtype
-    parts = [scene.elements.term(*spot) for spot in (*term.parts, *term.leads)]
-    spots = [
-        spot for spot in (*term.parts, *term.leads) if is_float(spot[0].dtype) or spot[0].dtype.kind in "iu"
-    ]
-    zeros = [spot for spot in spots if spot[0].flat[spot[1]] == 0] if op_type in _NO_ANSWER_AT_ZERO else []
+    parts = [*term.parts, *term.leads]
+    spots = [spot for spot in parts if is_float(spot[0].dtype) or spot[0].dtype.kind in "iu"]
+    zeros = [spot for spot in spots if value_at(spot) == 0] if op_type in _NO_ANSWER_AT_ZERO else []
     overflows = value != "NaN" and not zeros
     fed = [spot for spot in spots if scene.history.inputs_behind(spot[0])] or spots
-    rooted = [scene.site.operands[_UNDER_A_ROOT[op_type]]] if op_type in _UNDER_A_ROOT else []
-    negatives = [
-        spot for spot in spots if any(spot[0] is each for each in rooted) and spot[0].flat[spot[1]] < 0
-    ]
-    largest_fed = max(fed, key=lambda spot: abs(float(spot[0].flat[spot[1]])), default=None)
+    rooted = scene.site.operands[_UNDER_A_ROOT[op_type]] if op_type in _UNDER_A_ROOT else None
+    negatives = [spot for spot in spots if spot[0] is rooted and value_at(spot) < 0]
+    largest_fed = max(fed, key=lambda spot: abs(float(value_at(spot))), default=None)
     culprit = zeros[-1] if zeros else next(iter(negatives), largest_fed)
     if overflows and is_float(dtype):
         largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
@@ -133,10 +129,10 @@ def _made_here(scene: Scene, term: Term, value: str, after: list[Note]) -> Diagn
         advice = ["keep this node in float32, or scale its operands down"] if dtype.itemsize < 4 else []
     else:
         outcome = f"makes {value}"
-        is_usual = bool(negatives) if rooted else bool(zeros) or op_type != "Div"
+        is_usual = bool(negatives) if rooted is not None else bool(zeros) or op_type != "Div"
         advice = [_ADVICE[op_type]] if op_type in _ADVICE and is_usual else []
     if culprit is None:
-        inputs = scene.input_notes(each.name for each in scene.history.inputs_behind(scene.site.operands))
+        inputs = scene.operand_input_notes()
         headline = f"{scene.node_name} {outcome}, at {label(scene, term)}"
         return scene.diagnostic(NOT_FINITE, headline, inputs, after, help=advice, label="arises at")
     story = tell(scene, culprit)

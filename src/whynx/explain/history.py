@@ -88,6 +88,14 @@ class History:
                 named = value if array is feed else ir.Value(name=f"{value.name}[{item}]")
                 self._known[id(array)] = array, Supplied("input", named)
 
+    def forget(self) -> None:
+        """Let go of the arrays now. Frames and their observer form cycles, which await the collector."""
+        for _, parentage in self._known.values():
+            if isinstance(parentage, Birth):
+                parentage.frame.values.clear()
+        self._known.clear()
+        self.feeds = {}
+
     def parentage(self, array: Any) -> Parentage | None:
         return self._known.get(id(array), (None, None))[1]
 
@@ -144,8 +152,8 @@ class History:
                 return short(argument.frame.body.graph.inputs[argument.number].name)
         return None
 
-    def inputs_behind(self, arrays: Any) -> list[Supplied]:
-        """The inputs whose elements may have had a part in `arrays`, nearest first."""
+    def inputs_behind(self, arrays: Any) -> list[str]:
+        """The names of the inputs whose elements may have had a part in `arrays`, nearest first."""
         queue, seen, found = list(arrays_in(arrays)), set(), []
         for array in queue:
             if id(array) in seen:
@@ -153,7 +161,7 @@ class History:
             seen.add(id(array))
             match self.parentage(array):
                 case Supplied(holder="input") as supplied:
-                    found.append(supplied)
+                    found.append(supplied.name)
                 case Birth() as birth if not reads_only_shape(birth):
                     children = birth.frame.children.get(birth.node, [])[-1:]
                     inner = [child.values.get(v) for child in children for v in child.body.graph.outputs]

@@ -14,6 +14,7 @@ from whynx.analysis.structure import graphs_of
 from whynx.diagnostics import Diagnostic, Dimension, Element, Note, Repair
 from whynx.diagnostics.codes.runs import BAKED_SIZE, SIZE_MISMATCH, TOO_LONG
 from whynx.explain.nearby import Group, Option, Search, dim_name
+from whynx.explain.places import callers
 from whynx.explain.scene import Scene
 from whynx.explain.sizes import Traced
 from whynx.explain.words import counted, listed, short
@@ -34,8 +35,8 @@ def axes_have(scene: Scene, group: Group) -> str:
 
 def the_model(scene: Scene) -> str:
     """What holds in one branch need not hold in the other."""
-    callers = (frame.caller.node.op_type for frame in scene.site.frame.outwards() if frame.caller)
-    return "this branch of the model" if "If" in callers else "this model"
+    in_branch = any(node.op_type == "If" for node in callers(scene.site.frame))
+    return "this branch of the model" if in_branch else "this model"
 
 
 def model_takes(option: Option) -> str:
@@ -49,8 +50,8 @@ def model_takes(option: Option) -> str:
 
 
 def suggestion(option: Option) -> str:
-    is_run = option.span is not None and not option.only
-    sizes = "{} to {}".format(*option.span or ()) if is_run else listed(option.sizes, "or")
+    span = None if option.only else option.span
+    sizes = f"{span[0]} to {span[1]}" if span else listed(option.sizes, "or")
     text = f"the shapes fit with {listed(option.group, limit=3)} = {sizes}"
     along = listed((f"{axis} = {size}" for axis, size in option.along.items()), limit=3)
     return f"{text}, and {along}" if along else text

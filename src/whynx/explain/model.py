@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,20 +11,20 @@ import onnx_ir as ir
 from whynx.analysis import analyse, analysed_nodes, certain_scopes, describe_inputs
 from whynx.analysis.reach import enter_skipped_bodies
 from whynx.analysis.schemas import Breach, IllegalType, MixedTypes, breaches, is_premature
-from whynx.diagnostics import Diagnostic, Note, Repair
-from whynx.diagnostics.codes.models import BAD_ATTRIBUTE, IMPOSSIBLE_NODE, KNOWN_DIFFERENCE, STALE_ANNOTATION
+from whynx.diagnostics import Code, Diagnostic, Note
+from whynx.diagnostics.codes.models import BAD_ATTRIBUTE, IMPOSSIBLE_NODE
 from whynx.diagnostics.faults import Fault, UnknownOperator
-from whynx.explain.conversion import declared_type
+from whynx.diagnostics.record import with_notes
+from whynx.explain.cautions import differences, stale_annotations
 from whynx.explain.faults import diagnose
 from whynx.explain.staging import Stage, bare_scene
 from whynx.explain.type_faults import explain_breach, type_origin
 from whynx.explain.unknown import explain_unknown
 from whynx.explain.wiring import MOST_OF_A_KIND, irregular, shared_node_names, unbounded
-from whynx.explain.words import counted, short
+from whynx.explain.words import counted
 from whynx.formats import LoadedModel
 from whynx.interpreter import Body, Place, Scope
 from whynx.ops.base import Operator
-from whynx.ops.differences import difference_of
 from whynx.shapes import Info
 
 
@@ -42,7 +41,7 @@ def require_sound(loaded: LoadedModel) -> Soundness:
     root = _survey(loaded.model, hopeful=hopeful)
     if errors := [found for found in _faults(loaded, root, warnings=False) if found.severity == "error"]:
         raise Diagnostic.together(errors).error()
-    return Soundness(list(_differences(root)), root if root is hopeful else None)
+    return Soundness(list(differences(root)), root if root is hopeful else None)
 
 
 def check_model(loaded: LoadedModel) -> list[Diagnostic]:
@@ -59,11 +58,12 @@ def check_model(loaded: LoadedModel) -> list[Diagnostic]:
         extra = _faults(loaded, _survey(model, [*model.graph.outputs, *unneeded]))
         why = "no output needs this node, so it does not run"
         found += [_softened(each, why) for each in extra if (each.code, each.location) not in known]
+    malformed = () if is_sound else {node for scope in root.walk() for node, _ in breaches(scope)}
     found += [
         *loaded.warnings,
         *shared_node_names(model),
-        *_differences(root),
-        *(_stale(root) if is_sound else ()),
+        *differences(root, malformed),
+        *(stale_annotations(root) if is_sound else ()),
     ]
     return sorted(found, key=lambda each: each.severity != "error")
 
@@ -100,7 +100,7 @@ def _is_inborn(fault: Fault) -> bool:
 
 
 def _softened(diagnostic: Diagnostic, why: str) -> Diagnostic:
-    return replace(diagnostic, severity="warning", notes=(*diagnostic.notes, Note("note", why)))
+    return replace(with_notes(diagnostic, Note("note", why)), severity="warning")
 
 
 def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator[Diagnostic]:
@@ -114,7 +114,8 @@ def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator
         (scope, node, breach) for scope in scopes for node, breach in breaches(scope) if node not in told
     ]
     for node, diagnostic in _breaches(found):
-        told.update([node] if diagnostic.severity == "error" else [])
+        if diagnostic.severity == "error":
+            told.add(node)
         yield diagnostic
     told.update(node for _, node, breach in found if isinstance(breach, IllegalType | MixedTypes))
     certain, stage = set(certain_scopes(root)), None
@@ -125,23 +126,19 @@ def _faults(loaded: LoadedModel, root: Scope, warnings: bool = True) -> Iterator
             continue
         told.add(node)
         if _is_inborn(fault):
-            diagnostic = diagnose(bare_scene(scope, node), fault)
-            yield (
-                diagnostic
-                if not diagnostic.code.id.startswith("W02")
-                else replace(diagnostic, code=BAD_ATTRIBUTE)
-            )
+            yield _recoded(diagnose(bare_scene(scope, node), fault), BAD_ATTRIBUTE)
             continue
         stage = stage or Stage(root)
-        diagnostic = diagnose(*stage.scene(fault))
-        if diagnostic.code.id.startswith("W02"):
-            diagnostic = replace(diagnostic, code=IMPOSSIBLE_NODE)
+        diagnostic = _recoded(diagnose(*stage.scene(fault)), IMPOSSIBLE_NODE)
         if scope in certain:
-            yield replace(
-                diagnostic, notes=(*diagnostic.notes, Note("note", "this is so whatever the feeds are"))
-            )
+            yield with_notes(diagnostic, Note("note", "this is so whatever the feeds are"))
         else:
             yield _softened(diagnostic, "only a run that reaches this node fails")
+
+
+def _recoded(diagnostic: Diagnostic, code: Code) -> Diagnostic:
+    """A run's fault (W02) that shows with no run is the model's."""
+    return replace(diagnostic, code=code) if diagnostic.code.id.startswith("W02") else diagnostic
 
 
 def _premature(scopes: list[Scope]) -> Iterator[UnknownOperator]:
@@ -174,64 +171,7 @@ def _breaches(found: list[tuple[Scope, ir.Node, Breach]]) -> Iterator[tuple[ir.N
         diagnostic = explain_breach(scopes[0], node, breach)
         if scopes[1:]:
             also = Note("also", f"in {counted(len(scopes) - 1, 'more call')} of the function")
-            diagnostic = replace(diagnostic, notes=(*diagnostic.notes, also))
+            diagnostic = with_notes(diagnostic, also)
         if room[diagnostic.severity]:
             room[diagnostic.severity] -= 1
             yield node, diagnostic
-
-
-def _differences(root: Scope) -> Iterator[Diagnostic]:
-    places: dict[str, list[tuple[Scope, ir.Node]]] = {}
-    for scope in root.walk():
-        for node in analysed_nodes(scope):
-            action = scope.body.step(node).action
-            if (
-                isinstance(action, Operator)
-                and hasattr(action, "difference")
-                and (met := difference_of(action, list(map(scope.operand, node.inputs))))
-            ):
-                places.setdefault(str(met), []).append((scope, node))
-    for text, (first, *rest) in places.items():
-        sentence = re.sub("^An? ", lambda article: article[0].lower(), text)
-        after = [Note("also", f"at {counted(len(rest), 'more node')}")] if rest else []
-        after.append(Note("note", "whynx follows the spec"))
-        yield replace(
-            bare_scene(*first).diagnostic(KNOWN_DIFFERENCE, sentence, after=after, label="at"),
-            severity="warning",
-        )
-
-
-def _stale(root: Scope) -> Iterator[Diagnostic]:
-    """Declarations that the analysis contradicts. whynx ignores them, but other tools trust them."""
-    stale = [
-        (value, scope.info(value))
-        for scope in root.walk()
-        for node in analysed_nodes(scope)
-        for value in node.outputs
-        if _contradicts(value, scope.info(value), is_outermost=scope is root)
-    ]
-    if stale:
-        first, *rest = (
-            f"{short(v.name)} is declared as {declared_type(v)}, but is {info}" for v, info in stale[:4]
-        )
-        notes = [Note("also", text) for text in (*rest, *([f"{len(stale) - 4} more"] if stale[4:] else ()))]
-        names = list(dict.fromkeys(value.name for value, _ in stale))
-        repair = Repair(
-            "refresh_annotations", "declare the types and shapes that the values have", {"values": names}
-        )
-        notes.append(Note("note", "whynx takes declarations as hints, but other tools may refuse the model"))
-        yield Diagnostic(STALE_ANNOTATION, first, tuple(notes), repairs=(repair,), severity="warning")
-
-
-def _contradicts(value: ir.Value, info: Info, is_outermost: bool) -> bool:
-    declared = Info.declared(value.type)
-    if declared.kind != "tensor" or info.kind != "tensor":
-        return False
-    if declared.element_type is not None and info.element_type is not None and declared.dtype != info.dtype:
-        return True
-    if value.shape is None or info.dims is None or not is_outermost:
-        return False
-    pairs = zip(value.shape, info.dims)
-    return len(value.shape) != info.ndim or any(
-        isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
-    )

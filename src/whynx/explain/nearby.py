@@ -19,6 +19,7 @@ import onnx_ir as ir
 from whynx.analysis import analyse, certain_scopes
 from whynx.diagnostics import Dimension
 from whynx.diagnostics.faults import Relation
+from whynx.explain.sizes import is_free
 from whynx.interpreter import Scope, Site
 from whynx.shapes import (
     LARGEST_SIZE,
@@ -27,7 +28,6 @@ from whynx.shapes import (
     Expr,
     Guard,
     Info,
-    Symbol,
     assume_at_least,
     assume_equal,
     bounds,
@@ -38,7 +38,7 @@ from whynx.shapes import (
 )
 
 REACH = 1100  # how far each way candidates are sought
-SHORT_RUN = 64
+SHORT_RUN = 64  # up to this many neighbouring sizes are told as a range
 NODE_BUDGET = 4000  # nodes analysed to try candidates, beyond the first two tries
 Group = tuple[Dimension, ...]  # axes that change together
 
@@ -73,7 +73,7 @@ def free_axes(model: ir.Model, feeds: Mapping[str, Any]) -> dict[Dimension, int]
         for value in model.graph.inputs
         if isinstance(feed := feeds.get(value.name or ""), np.ndarray)
         for axis, size in enumerate(feed.shape)
-        if not value.shape or axis >= len(value.shape) or not isinstance(value.shape[axis], int)
+        if is_free(value, axis)
     }
 
 
@@ -209,10 +209,11 @@ class Search:
                 (assume_equal if exact else assume_at_least)(value, 0)
             low, high = bounds(simplify(varied))
 
+        def passes(number: int) -> bool:
+            return all(_holds(guard, substitute(guard.value, lambda _: number)) for guard in conditions)
+
         def passing(start: float, stop: float, step: int) -> Iterator[int]:
-            for number in range(int(start), int(stop), step):
-                if all(_holds(g, substitute(g.value, _always(number))) for g in conditions):
-                    yield number
+            return filter(passes, range(int(start), int(stop), step))
 
         is_tried = all(sizes[axis] == size for axis in group)  # else the group's common size is a new one
         down, up = min(size - is_tried, high), max(size + 1, low)
@@ -259,13 +260,6 @@ class Search:
                 keeps = info.dims is None or (dims == info.dims and len(dims) <= 1 and name not in resized)
                 infos[value] = info if keeps else replace(info, dims=dims, content=None)
         return infos
-
-
-def _always(number: int) -> Any:
-    def value_of(_: Symbol) -> int:
-        return number
-
-    return value_of
 
 
 def _holds(guard: Guard, value: Dim) -> bool:

@@ -29,9 +29,13 @@ def node_name(node: ir.Node) -> str:
     """`Gather_420`, `n5 (Log)`, or for a node with no name `Log (output y)`."""
     op_type = short(node.op_type)
     if not node.name:
-        output = next((value.name for value in node.outputs if value.name), None)
+        output = _first_output(node)
         return f"{op_type} (output {short(output)})" if output else op_type
     return short(node.name) if node.op_type in node.name else f"{short(node.name)} ({op_type})"
+
+
+def _first_output(node: ir.Node) -> str:
+    return next((value.name for value in node.outputs if value.name), "")
 
 
 def chain(nodes: Iterable[ir.Node]) -> str:
@@ -39,6 +43,11 @@ def chain(nodes: Iterable[ir.Node]) -> str:
     if len(names) > 6:
         names[3:-2] = [f"{len(names) - 5} more"]
     return " → ".join(names)
+
+
+def callers(frame: Frame) -> list[ir.Node]:
+    """The nodes whose bodies hold a frame, innermost first."""
+    return [inner.caller.node for inner in frame.outwards() if inner.caller]
 
 
 def surroundings(frame: Frame) -> list[str]:
@@ -49,9 +58,7 @@ def surroundings(frame: Frame) -> list[str]:
             break
         node, graph = inner.caller.node, inner.body.graph
         if isinstance(inner.caller.action, Body):
-            call = (
-                short(node.name) or f"the node that makes {short(next((v.name for v in node.outputs), ''))}"
-            )
+            call = short(node.name) or f"the node that makes {short(_first_output(node))}"
             phrases.append(f"function {short(node.op_type)}, called by {call}")
         elif len(inner.iterations) > len(inner.parent.iterations):
             phrases.append(f"iteration {inner.iterations[-1]} of {node_name(node)}")
@@ -110,13 +117,12 @@ def location_of(node: ir.Node, frame: Frame) -> Location:
             function = current.op_identifier()
             break
         address.insert(0, _attribute_holding(current, inner.body.graph) or "")
-    callers = (inner.caller.node for inner in frame.outwards() if inner.caller)
-    written = next((n for n in (node, *callers) if source_line(n) or module_of(n)), node)
+    written = next((n for n in (node, *callers(frame)) if source_line(n) or module_of(n)), node)
     line = source_line(written)
     return Location(
         node.name or "",
         node.op_type,
-        next((value.name for value in node.outputs if value.name), ""),
+        _first_output(node),
         tuple(address),
         function,
         frame.iterations,

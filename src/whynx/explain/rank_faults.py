@@ -31,11 +31,12 @@ def _rank_setter(scene: Scene, operand: Shaped) -> Birth | None:
 
 def _origin(scene: Scene, operand: Shaped, rank_wanted: int) -> tuple[list[Note], list[str]]:
     """Notes on where the rank comes from, and advice."""
-    inputs = [each.name for each in scene.history.inputs_behind(operand)]
+    inputs = scene.history.inputs_behind(operand)
     notes, advice = scene.input_notes(inputs), []
     if setter := _rank_setter(scene, operand):
         reads = listed(map(scene.describe, arrays_in(setter.operands)), limit=3)
-        notes.append(Note("rank", f"set by {node_name(setter.node)}{', on ' * bool(reads)}{reads}"))
+        on = f", on {reads}" if reads else ""
+        notes.append(Note("rank", f"set by {node_name(setter.node)}{on}"))
         has_axes = len(setter.node.inputs) > 1 or setter.node.attributes
         if setter.node.op_type == "Squeeze" and not has_axes and operand.ndim < rank_wanted:
             advice.append(
@@ -71,10 +72,8 @@ def bad_rank(scene: Scene, fault: BadRank) -> Diagnostic:
 
 def bad_axis(scene: Scene, fault: BadAxis) -> Diagnostic:
     traced = scene.sizes.trace(fault.axis)
-    number, given_by = (
-        number_of(scene, fault.axis),
-        str(next(iter(traced.free), size_name(scene, fault.axis))),
-    )
+    number = number_of(scene, fault.axis)
+    given_by = traced.free[0] if traced.free else size_name(scene, fault.axis)
     axis = "an axis" if number == "hidden" else f"axis {number}"
     asks = f"{scene.node_name} works along" if isinstance(fault.axis, Setting) else f"{given_by} names"
     holder = scene.name_of(fault.operand) if fault.rank == fault.operand.ndim else "the result"

@@ -67,6 +67,7 @@ def _traced(
         except HistoryFull:
             is_whole = False
         if not is_whole:
+            history.forget()
             history = History(model, feeds)
             results = interpreter.run(feeds, outputs, plain)
     except Fault as fault:
@@ -83,6 +84,7 @@ def _traced(
                 diagnostic = Diagnostic(
                     NOT_FINITE, reaches(wanted[number], spot), (Note("untraced", _TOO_MUCH),)
                 )
+    history.forget()
     if diagnostic is None:
         return results
     history = scene = results = None  # type: ignore[assignment]  # a stored error keeps this frame

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from whynx.diagnostics import Code, Diagnostic, Dimension, Element, Note, Repair
 from whynx.explain.elements import ElementTracer, Spot, Term
 from whynx.explain.history import Birth, History, Supplied, arrays_in, index_within
-from whynx.explain.places import location_of, node_name, place_notes, source_notes
+from whynx.explain.places import callers, location_of, node_name, place_notes, source_notes
 from whynx.explain.sizes import Question, SizeTracer
 from whynx.explain.words import listed, literal, short, typed
 from whynx.interpreter import Site
@@ -77,6 +77,9 @@ class Scene:
         shown = [name for name in dict.fromkeys(names) if name in feeds and self.outputs][:4]
         return [Note("input", f"{short(name)}, {typed(feeds[name])}") for name in shown]
 
+    def operand_input_notes(self) -> list[Note]:
+        return self.input_notes(self.history.inputs_behind(self.site.operands))
+
     def describe(self, operand: Any, name: str | None = None) -> str:
         """`weight table float32[900, 16]`. A size that hidden values decided is hidden with them."""
         kind = typed(operand) if isinstance(operand, np.ndarray | Info) else f"({typed(operand)})"
@@ -109,11 +112,10 @@ class Scene:
     ) -> Diagnostic:
         """The notes follow the data: `before`, the node, `after`. Nodes in `written` show their line."""
         frame, operands = self.site.frame, self.operands()
-        callers = [inner.caller.node for inner in frame.outwards() if inner.caller]
         notes = (
             *before,
             *place_notes(self.node, frame, f", on {operands}" if operands else "", label),
-            *source_notes([*written, *reversed(callers), self.node]),
+            *source_notes([*written, *reversed(callers(frame)), self.node]),
             *after,
         )
         return Diagnostic(

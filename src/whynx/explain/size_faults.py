@@ -8,10 +8,7 @@ from typing import Any
 
 from whynx.diagnostics import Diagnostic, Dimension, Element, Note
 from whynx.diagnostics.codes.runs import SIZE_MISMATCH, UNFIT_SIZE
-from whynx.diagnostics.faults import (
-    SizeMismatch,
-    size_of,
-)
+from whynx.diagnostics.faults import SizeMismatch, size_of
 from whynx.explain.input_sizes import (
     axes_have,
     baked_together,
@@ -85,7 +82,8 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
     is_open = len(options) > 1 and (not options[0].only or all(traced.free for traced in traces))
     if not options or is_open or not is_traced or len({axis.name for axis in axes}) > 1 or elements:
         code, headline = SIZE_MISMATCH, _disagreement(scene, fault, traces) or needs
-        notes += [Note("why", needs)] if headline != needs and scene.node_name not in headline else []
+        if scene.node_name not in headline:
+            notes.append(Note("why", needs))
     else:  # one input's shape alone is at fault
         option, axis = options[0], options[0].group[0]
         shape = scene.history.feeds[axis.name].shape
@@ -98,10 +96,8 @@ def size_mismatch(scene: Scene, fault: SizeMismatch) -> Diagnostic:
         if len(axes) > 1 and option.below is None and fault.relation in _MIRRORED:
             headline = f"{short(axis.name)} is too small at {list(shape)}: {needs}"
         else:
-            headline, notes = (
-                f"{axes_have(scene, option.group)}, but {the_model(scene)} {model_takes(option)}",
-                explained,
-            )
+            headline = f"{axes_have(scene, option.group)}, but {the_model(scene)} {model_takes(option)}"
+            notes = explained
     suspects: list[Element | Dimension] = [*elements, *(option.group[0] for option in options), *axes]
     return scene.diagnostic(
         code,

@@ -80,7 +80,7 @@ def named_size(scene: Scene, size: Size) -> str:
 def deciding_inputs(scene: Scene, traces: Iterable[Traced]) -> list[str]:
     """The inputs whose values reach a node that decides one of these sizes."""
     deciders = (traced.data for traced in traces if traced.data)
-    return [each.name for birth in deciders for each in scene.history.inputs_behind(birth.operands)]
+    return [name for birth in deciders for name in scene.history.inputs_behind(birth.operands)]
 
 
 def in_callers_terms(scene: Scene, side: Size, traced: Traced) -> str:

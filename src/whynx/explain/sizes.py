@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import onnx_ir as ir
 
 from whynx.diagnostics import Dimension, Element
 from whynx.diagnostics.faults import Axis, Count, Derived, Entry, Fault, Setting, Size
@@ -149,7 +150,7 @@ class SizeTracer:
         match self.history.parentage(array):
             case Supplied() as supplied:
                 dimension = Dimension(supplied.name, axis, supplied.holder)
-                if supplied.holder == "input" and is_free(supplied, axis):
+                if supplied.holder == "input" and is_free(supplied.value, axis):
                     return Traced(symbol(str(dimension), example=size), (dimension,))
                 return Traced(size, anchors=(dimension,))
             case Birth() as birth if birth.node in birth.frame.children:
@@ -211,9 +212,9 @@ class SizeTracer:
         return Traced(None, path=(birth,), data=birth)
 
 
-def is_free(supplied: Supplied, axis: int) -> bool:
-    declared = supplied.value.shape
-    return declared is None or axis >= len(declared) or not isinstance(declared[axis], int)
+def is_free(value: ir.Value, axis: int) -> bool:
+    """Whether a feed may have any size on that axis."""
+    return value.shape is None or axis >= len(value.shape) or not isinstance(value.shape[axis], int)
 
 
 def _shapes_decide(action: Operator, operands: Sequence[Any]) -> bool:
@@ -289,8 +290,7 @@ def _branches_taken(dim: Dim) -> Dim:
             return _branches_taken(atom.arguments[0]) // _branches_taken(atom.arguments[1])
         if atom.kind == "select":
             return _branches_taken(atom.arguments[1 if values[0] >= 0 else 2])
-        return _branches_taken(
-            atom.arguments[values.index(min(values) if atom.kind == "min" else max(values))]
-        )
+        taken = min(values) if atom.kind == "min" else max(values)
+        return _branches_taken(atom.arguments[values.index(taken)])
 
     return sum(product(map(resolved, monomial)) * factor for monomial, factor in dim.terms.items())

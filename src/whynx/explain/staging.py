@@ -77,16 +77,8 @@ class Stage:
             results = [_stand_in(scope.operand(value)) for value in step.outputs]
             for child in children.get(node, ()):
                 is_call, graph = isinstance(step.action, Body), child.body.graph
-                self._play(
-                    child,
-                    Frame(
-                        child.body,
-                        frame.run,
-                        dict(zip(graph.inputs, operands)) if is_call else {},
-                        frame,
-                        step,
-                    ),
-                )
+                arguments = dict(zip(graph.inputs, operands)) if is_call else {}
+                self._play(child, Frame(child.body, frame.run, arguments, frame, step))
                 if is_call:
                     results = [self._held(child, value) for value in graph.outputs]
             frame.values.update(zip(step.outputs, results))
@@ -102,25 +94,17 @@ class Stage:
                 return replace(item, parts=tuple(map(staged, item.parts)))
             if isinstance(item, Axis | Count | Entry) and isinstance(item.size, int):
                 array = arrays.get(id(item.operand))
-                return (
-                    item
-                    if array is None or replace(item, operand=array).size != item.size
-                    else replace(item, operand=array)
-                )
+                if array is not None and (twin := replace(item, operand=array)).size == item.size:
+                    return twin
+            elif isinstance(item, Info) and _is_plain(item) and arrays.get(id(item)) is not None:
+                return arrays[id(item)]
             return item
 
-        operands = [
-            info if arrays[id(info)] is None or not _is_plain(info) else arrays[id(info)] for info in infos
-        ]
+        operands = list(map(staged, infos))
         changes = {item.name: staged(getattr(fault, item.name)) for item in fields(fault) if item.init}
-        changes |= {
-            n: arrays[id(v)]
-            for n, v in changes.items()
-            if isinstance(v, Info) and _is_plain(v) and arrays.get(id(v)) is not None
-        }
         site = Site(self._frames[scope], scope.body.step(node), operands)
         return Scene(self._history, site), replace(fault, **changes)
 
 
-def _is_plain(info: Info | None) -> bool:
-    return info is not None and info.dims is not None and all(isinstance(dim, int) for dim in info.dims)
+def _is_plain(info: Info) -> bool:
+    return info.dims is not None and all(isinstance(dim, int) for dim in info.dims)

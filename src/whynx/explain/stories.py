@@ -108,7 +108,7 @@ def tell(scene: Scene, spot: Spot, remark: str = "(hidden)") -> Story:
     term = scene.elements.term(*spot)
     line, sources = _line_to_source(scene, term)
     root = line[-1]
-    inputs = [each.name for each in scene.history.inputs_behind(spot[0])]
+    inputs = scene.history.inputs_behind(spot[0])
     value = remark if scene.is_secret(term) else scene.value_of(term)
     subject, opening = _opening(scene, line, sources, inputs, value)
     is_sole = sources == 1 and not any(each.crowd for each in line)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from whynx.analysis import defined_at
@@ -25,15 +24,14 @@ from whynx.analysis.schemas import (
 )
 from whynx.diagnostics import Diagnostic, Note, Repair
 from whynx.diagnostics.codes.models import BAD_ARITY, BAD_ATTRIBUTE, ILLEGAL_TYPE
+from whynx.explain.casts import cast_repair, element_types
 from whynx.explain.places import chain, location_of, node_name
 from whynx.explain.scene import Scene
 from whynx.explain.staging import bare_scene
 from whynx.explain.words import counted, listed, nearest, short
 from whynx.interpreter import Scope
 from whynx.ops.signatures import Signature
-from whynx.shapes import FLOAT32, DType, Info, dtype_of, is_float, is_integer, onnx_type, type_name
-
-FIX = "whynx fix MODEL -o FIXED does that"
+from whynx.shapes import Info, type_name
 
 
 class TypeOrigin(NamedTuple):
@@ -120,7 +118,8 @@ def _stray_attribute(scene: Scene, signature: Signature, operator: str, breach: 
     elif versions:
         assert signature.schema is not None
         is_input = breach.name in (item.name for item in signature.schema.inputs)
-        advice = [f"it belongs to older opsets, such as {versions[-1]}{'; now it is an input' * is_input}"]
+        now = "; now it is an input" if is_input else ""
+        advice = [f"it belongs to older opsets, such as {versions[-1]}{now}"]
     diagnostic = scene.diagnostic(
         BAD_ATTRIBUTE,
         f"{scene.node_name} has the attribute {short(breach.name)}, which {operator} does not take",
@@ -132,34 +131,22 @@ def _stray_attribute(scene: Scene, signature: Signature, operator: str, breach: 
     return replace(diagnostic, severity="warning") if is_harmless else diagnostic
 
 
-def _element_types(allowed: Iterable[str]) -> list[DType]:
-    names = (spelled[7:-1].upper() for spelled in allowed if spelled.startswith("tensor("))
-    dtypes = [dtype_of(ir.DataType[name]) for name in names if name in ir.DataType.__members__]
-    return sorted(
-        dtypes,
-        key=lambda dtype: (not is_float(dtype), dtype.kind == "V", dtype.kind, dtype.itemsize, dtype.name),
-    )
-
-
 def _allowed_names(allowed: frozenset[str]) -> list[str]:
     others = sorted({spelled.partition("(")[0] for spelled in allowed} - {"tensor"})
     return [
-        *map(type_name, _element_types(allowed)),
+        *map(type_name, element_types(allowed)),
         *(f"a {'sequence' if k == 'seq' else k}" for k in others),
     ]
 
 
-def _cast_target(found: list[DType], allowed: list[DType], keeps_integers: bool) -> DType | None:
-    """The narrowest type that holds every operand's values, where there is one."""
-    if keeps_integers or not all(dtype.kind in "iub" for dtype in found):
-        safe = [t for t in allowed if t.kind in "iufb" and all(np.can_cast(dtype, t) for dtype in found)]
-        if safe:
-            return min(
-                safe,
-                key=lambda t: (t not in found, is_float(t) != is_float(found[0]), t.itemsize < 4, t.itemsize),
-            )
-    usable = [dtype for dtype in allowed if dtype.kind in "iufb"]
-    return FLOAT32 if FLOAT32 in allowed else max(usable, key=lambda dtype: dtype.itemsize, default=None)
+def _opset_taking(signature: Signature, index: int, info: Info) -> int | None:
+    """The first later opset at which input `index` takes this type."""
+    for schema in versions_of(signature.domain, signature.op_type):
+        if schema.since_version > signature.opset and schema.inputs:
+            formal = schema.inputs[min(index, len(schema.inputs) - 1)]
+            if info.schema_type() in formal.types:
+                return schema.since_version
+    return None
 
 
 def _wrong_types(
@@ -171,7 +158,7 @@ def _wrong_types(
     names = {
         index: str(Info(info.element_type, kind=info.kind, inner=info.inner)) for index, info in infos.items()
     }
-    firsts = list({names[index]: index for index in reversed(operands)}.values())[::-1]
+    firsts = {names[index]: index for index in reversed(operands)}.values()  # the first operand of each type
     origins = {index: type_origin(scope, operands[index]) for index in sorted(firsts)}
     notes = []
     for index, origin in origins.items():
@@ -184,98 +171,28 @@ def _wrong_types(
         found = listed(f"{short(operands[index].name)} is {names[index]}" for index in origins)
         headline, after = f"{found}, but {scene.node_name} needs them to have one type", []
     else:
-        spelled = infos[first].schema_type()
-        versions = (
-            s for s in versions_of(signature.domain, node.op_type) if s.since_version > signature.opset
-        )
-        later = next(
-            (
-                s.since_version
-                for s in versions
-                if s.inputs and spelled in s.inputs[min(first, len(s.inputs) - 1)].types
-            ),
-            None,
-        )
+        later = _opset_taking(signature, first, infos[first])
         origin = origins[first]
-        subject = short(
-            origin.value.name
-            if origin.value.producer() is None and not origin.through
-            else operands[first].name
-        )
+        is_supplied = origin.value.producer() is None and not origin.through
+        subject = short((origin.value if is_supplied else operands[first]).name)
         function = location_of(node, scene.site.frame).function
         where = f" in function {short(function[1])}" if function else ""
         takes = f"only {listed(allowed, 'or')}" if len(allowed) <= 4 else "no such type"
         takes += f" at opset {signature.opset}" if later else ""
         headline = f"{subject} is {names[first]}, but {scene.node_name}{where} takes {takes}"
         after = [Note("allowed", listed(allowed, "or", 30))] if len(allowed) > 4 else []
-    advice, repairs = _cast_repair(scene, signature, breach, operands, infos, later)
+    advice, repairs = [], []
     if later:
-        advice.insert(
-            0,
-            f"{node.op_type} takes {names[first]} from opset {later} on: export with such an opset",
-        )
-        repairs.append(
-            Repair(
-                "raise_opset",
-                f"convert the model to opset {later}",
-                {"domain": node.domain, "version": later},
-            )
-        )
+        advice.append(f"{node.op_type} takes {names[first]} from opset {later} on: export with such an opset")
+    if cast := cast_repair(scene, signature, breach, operands, infos, later):
+        advice.append(f"{'or ' if later else ''}{cast.summary}; whynx fix MODEL -o FIXED does that")
+        repairs.append(cast)
+    if later:
+        arguments = {"domain": node.domain, "version": later}
+        repairs.append(Repair("raise_opset", f"convert the model to opset {later}", arguments))
     facts = {
         "found": [names[index] for index in origins],
         "allowed": allowed,
         "from": [o.value.name for o in origins.values()],
     }
     return scene.diagnostic(ILLEGAL_TYPE, headline, notes, after, help=advice, facts=facts, repairs=repairs)
-
-
-def _cast_repair(
-    scene: Scene,
-    signature: Signature,
-    breach: IllegalType | MixedTypes,
-    operands: dict[int, ir.Value],
-    infos: dict[int, Info],
-    later: int | None,
-) -> tuple[list[str], list[Repair]]:
-    if any(info.kind != "tensor" or info.dtype.kind in "Oc" for info in infos.values()):
-        return [], []
-    found, allowed = [info.dtype for info in infos.values()], _element_types(breach.allowed)
-    fed = [
-        info.dtype
-        for index, info in infos.items()
-        if not info.is_constant and operands[index].const_value is None
-    ]
-    declared = Info.declared(scene.node.outputs[0].type).element_type
-    restores = isinstance(breach, IllegalType) and (
-        later is not None or declared == found[0] or is_float(found[0])
-    )
-    floats = [dtype for dtype in found if is_float(dtype) and dtype in allowed]
-    target: DType | None
-    if isinstance(breach, MixedTypes) and floats:
-        target = max([dtype for dtype in floats if dtype in fed] or floats, key=lambda dtype: dtype.itemsize)
-    else:
-        target = _cast_target(found, allowed, restores or isinstance(breach, MixedTypes))
-    if target is None:
-        return [], []
-    inputs = [index for index, info in infos.items() if info.dtype != target]
-    variable = formal_at(signature, inputs[0]).variable
-    assert signature.schema is not None
-    formals = signature.schema.outputs
-    results = [
-        i
-        for i in range(len(scene.node.outputs))
-        if restores and formals[min(i, len(formals) - 1)].type_str == variable
-    ]
-    summary = (
-        f"put Cast(to={onnx_type(target).name}) on {listed(short(operands[index].name) for index in inputs)}"
-    )
-    summary += f", and cast the result back to {type_name(found[0])}" * bool(results)
-    arguments = {
-        "location": location_of(scene.node, scene.site.frame),
-        "inputs": inputs,
-        "to": int(onnx_type(target)),
-        "outputs": results,
-        "back_to": int(onnx_type(found[0])),
-        "rounds": is_integer(target) and any(map(is_float, found)),
-    }
-    return [f"{'or ' * bool(later)}{summary}; {FIX}"], [Repair("cast", summary, arguments)]

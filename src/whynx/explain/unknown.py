@@ -12,7 +12,7 @@ from whynx.diagnostics.codes.models import BAD_OPSET, UNKNOWN_OPERATOR
 from whynx.diagnostics.faults import UnknownOperator
 from whynx.explain.places import location_of, node_name, surroundings
 from whynx.explain.staging import frame_of
-from whynx.explain.words import counted, listed, nearest, short
+from whynx.explain.words import counted, listed, nearest, qualified, short
 from whynx.ops.registry import NEWEST_OPSETS, definitions
 
 MOST_SHOWN = 16
@@ -40,10 +40,6 @@ def explain_unknown(faults: Sequence[UnknownOperator]) -> Iterator[Diagnostic]:
         yield _bad_opset(domain, opset, users)
     if operators:
         yield _unknown_operators(operators)
-
-
-def _qualified(domain: str, op_type: str) -> str:
-    return short(f"{domain}.{op_type}" if domain else op_type)
 
 
 def _bad_opset(domain: str, opset: int | None, users: list[UnknownOperator]) -> Diagnostic:
@@ -74,7 +70,7 @@ def _bad_opset(domain: str, opset: int | None, users: list[UnknownOperator]) -> 
 
 
 def _unknown_operators(operators: dict[tuple[str, str], list[UnknownOperator]]) -> Diagnostic:
-    names = [_qualified(*key) for key in operators]
+    names = [qualified(*key) for key in operators]
     notes, advice = [], []
     for (domain, op_type), faults in list(operators.items())[:MOST_SHOWN]:
         scope, node, _ = faults[0].site

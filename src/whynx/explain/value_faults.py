@@ -12,7 +12,7 @@ from whynx.diagnostics.faults import Axis, BadValue, Fault, OutOfRange, size_of
 from whynx.explain.history import Argument, Supplied, reads_only_shape
 from whynx.explain.input_sizes import too_long
 from whynx.explain.nearby import free_axes, group_of
-from whynx.explain.places import chain
+from whynx.explain.places import callers, chain
 from whynx.explain.scene import Scene
 from whynx.explain.size_words import deciding_inputs, in_callers_terms, is_secret, named_size, size_notes
 from whynx.explain.sizes import Question, Traced
@@ -28,10 +28,8 @@ def out_of_range(scene: Scene, fault: OutOfRange) -> Diagnostic:
     marked = np.flatnonzero(np.broadcast_to(fault.where, fault.operand.shape))
     story = tell(scene, scene.spot(fault.operand, int(marked[0])), "out of range")
     bound = Traced(fault.high) if fault.bound is None else scene.sizes.trace(fault.bound)
-    repeats, facts = (
-        _repeats(scene, fault.operand, marked, "out of range"),
-        _value_facts(scene, story, marked),
-    )
+    repeats = _repeats(scene, fault.operand, marked, "out of range")
+    facts = _value_facts(scene, story, marked)
     if is_secret(scene, bound):
         return scene.diagnostic(
             OUT_OF_RANGE, story.opening, story.notes, repeats, facts=facts, source=story.source
@@ -73,7 +71,8 @@ def _bound_clause(scene: Scene, fault: OutOfRange, valid: str) -> tuple[str, boo
     bound = fault.bound
     if not isinstance(bound, Axis) or bound.size != fault.high + 1:
         because = "" if bound is None or isinstance(bound, int) else f", given {named_size(scene, bound)}"
-        return f"{scene.node_name} takes {'only ' * (fault.low <= fault.high)}{valid}{because}", False
+        takes = "takes only" if fault.low <= fault.high else "takes"
+        return f"{scene.node_name} {takes} {valid}{because}", False
     name, axis = scene.name_of(bound.operand), bound.axis % bound.operand.ndim
     if axis or bound.operand.ndim < 2:
         along = f"axis {axis} of " if bound.operand.ndim > 1 else ""
@@ -129,11 +128,8 @@ def _position_past_table(scene: Scene, fault: OutOfRange, story: Story) -> Diagn
     births = [line[-1].birth for line in lines if line[-1].birth]
     counts = any(birth.node.op_type in _COUNTING or reads_only_shape(birth) for birth in births)
     excess = int(fault.operand.max()) - fault.high
-    if (
-        not scene.outputs
-        or excess <= 0
-        or not (counts or story.source is None or story.source.holder != "input")
-    ):
+    is_fed = not counts and story.source is not None and story.source.holder == "input"
+    if not scene.outputs or excess <= 0 or is_fed:
         return None
     array = scene.spot(fault.operand, 0)[0]
     sizes = free_axes(scene.history.model, scene.history.feeds)
@@ -156,8 +152,7 @@ def _passes(scene: Scene, group: tuple[Dimension, ...], size: int) -> bool:
     feeds = dict(scene.history.feeds)
     for axis in group:
         feeds[axis.name] = feeds[axis.name].take(range(size), axis.axis)
-    callers = [frame.caller for frame in scene.site.frame.outwards() if frame.caller]
-    outermost = [scene.site.step, *callers][-1]
+    outermost = [scene.node, *callers(scene.site.frame)][-1]
     try:
         Interpreter(scene.history.model).run(feeds, [v.name for v in outermost.outputs if v.name])
     except Fault:
@@ -171,11 +166,11 @@ def bad_value(scene: Scene, fault: BadValue) -> Diagnostic:
     needs = f"{scene.node_name} needs {fault.needs}"
     is_array = isinstance(operand, np.ndarray)
     if not is_array or not operand.size or (fault.where is None and operand.size > 1):
-        inputs = [each.name for each in scene.history.inputs_behind(operand)]
+        inputs = scene.history.inputs_behind(operand)
         is_small = is_array and operand.size <= 12 and not (scene.hide_values and inputs)
         shown = str(operand.tolist()) if is_small else typed(operand)
-        is_input = isinstance(scene.history.parentage(operand), Supplied)
-        behind = f", computed from {listed(map(short, inputs), limit=3)}," if inputs and not is_input else ""
+        is_computed = not isinstance(scene.history.parentage(operand), Supplied)
+        behind = f", computed from {listed(map(short, inputs), limit=3)}," if inputs and is_computed else ""
         headline = f"{scene.name_of(operand)}{behind} is {shown}, but {needs}"
         return scene.diagnostic(
             BAD_VALUE, headline, scene.input_notes(inputs), allowed, facts={"needs": fault.needs}

@@ -31,16 +31,13 @@ def unbounded(model: ir.Model) -> Diagnostic | None:
         return Diagnostic(
             RECURSION, headline, notes, ("write the repetition as a Loop",), {"functions": names}
         )
-    for name, found, text in (
-        ("nesting", extent.nesting, "subgraphs and function calls nest {:,} deep"),
-        (
-            "nodes",
-            extent.nodes,
-            "the model has {:,} nodes" + " once its calls are expanded" * bool(model.functions),
-        ),
+    expanded = " once its calls are expanded" if model.functions else ""
+    for name, found, finding in (
+        ("nesting", extent.nesting, f"subgraphs and function calls nest {extent.nesting:,} deep"),
+        ("nodes", extent.nodes, f"the model has {extent.nodes:,} nodes{expanded}"),
     ):
         if found > (most := getattr(limits, name)):
-            headline = f"{text.format(found)}, but the limit is {most:,}"
+            headline = f"{finding}, but the limit is {most:,}"
             facts = {"limit": name, "found": found, "most": most}
             return Diagnostic(PAST_LIMIT, headline, help=(raise_limit(name, found),), facts=facts)
     return None
@@ -78,8 +75,10 @@ def _duplicate(item: Irregularity) -> Diagnostic:
         Repair("rename_duplicates", f"give each definition of {name} a name of its own", {"name": item.name}),
     )
     if maker is None:
-        what = "input" if item.kind == "duplicate_input" else "weight"
-        headline = f"the {what} {name} is listed twice{'; the last one counts' * (what == 'weight')}"
+        if item.kind == "duplicate_input":
+            headline = f"the input {name} is listed twice"
+        else:
+            headline = f"the weight {name} is listed twice; the last one counts"
         return Diagnostic(DUPLICATE_NAME, headline, repairs=repairs, severity="warning")
     rivals = [
         node
@@ -119,19 +118,7 @@ def _missing(item: Irregularity, scopes: dict[ir.Graph, Scope], guesses: bool) -
         return None
     scope = readers[0][0] if readers else owner
     assert scope is not None
-    graph = scope.body.graph
-    values = (
-        (*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs))
-        if guesses
-        else ()
-    )
-    spare = [v.name for v in values if v.name and not v.uses() and not v.is_graph_output()]
-    meant = nearest(item.name, spare[:2000], 0.5) or nearest(
-        item.name, (v.name or "" for v in values[:2000]), 0.8
-    )
-    advice = (
-        (f"the nearest name is {short(meant)}{', which nothing reads' * (meant in spare)}",) if meant else ()
-    )
+    advice = _nearest_value(item.name, scope.body.graph) if guesses else ()
     facts = {"name": item.name}
     if not readers:
         return Diagnostic(
@@ -145,6 +132,15 @@ def _missing(item: Irregularity, scopes: dict[ir.Graph, Scope], guesses: bool) -
         )
     headline = f"{node_name(node)} reads {name}, but no input, weight or node has that name"
     return Diagnostic(MISSING_VALUE, headline, tuple(notes), advice, facts, location=location_of(node, frame))
+
+
+def _nearest_value(name: str, graph: ir.Graph) -> tuple[str, ...]:
+    """A value that nothing reads is the likeliest to have been meant, so it need not be as close."""
+    values = (*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs))
+    spare = [v.name for v in values if v.name and not v.uses() and not v.is_graph_output()]
+    meant = nearest(name, spare[:2000], 0.5) or nearest(name, (v.name or "" for v in values[:2000]), 0.8)
+    unread = ", which nothing reads" if meant in spare else ""
+    return (f"the nearest name is {short(meant)}{unread}",) if meant else ()
 
 
 def shared_node_names(model: ir.Model) -> Iterator[Diagnostic]:

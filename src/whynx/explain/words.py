@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import onnx_ir as ir
 
 from whynx.diagnostics.render import clipped
 from whynx.shapes import Array, Dim, Info, is_float, type_name
 
 NAME_LIMIT = 100
+
+Declared: TypeAlias = tuple[int | str, ...]  # a name stands for any size
 
 
 def short(name: str | None) -> str:
@@ -56,6 +59,11 @@ def typed(value: Any) -> str:
     return "empty" if value is None else f"a {type(value).__name__}"
 
 
+def kind_of(value: object) -> str:
+    """For a Python object that was given in another's place: `a list`."""
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
 def position_of(array: Array, index: int) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(index, array.shape)))
 
@@ -64,3 +72,23 @@ def in_bytes(size: int) -> str:
     units = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
     power = min(max(size.bit_length() - 1, 0) // 10, len(units) - 1)
     return f"{size / 1024**power:.4g} {units[power]}"
+
+
+def qualified(domain: str, op_type: str) -> str:
+    return short(f"{domain}.{op_type}" if domain else op_type)
+
+
+def declared_shape(value: ir.Value) -> Declared | None:
+    """Numbers where sizes are fixed, and names or "?" where they are free."""
+    if value.shape is None:
+        return None
+    return tuple(dim if isinstance(dim, int) else short(dim.value) or "?" for dim in value.shape)
+
+
+def declared_type(value: ir.Value) -> str:
+    shape = declared_shape(value)
+    return f"{Info.declared(value.type)}{'' if shape is None else bracketed(shape)}"
+
+
+def bracketed(shape: Declared) -> str:
+    return f"[{', '.join(map(str, shape))}]"
