@@ -3,7 +3,7 @@ import pytest
 
 import whynx
 from tests.support.graphs import one_node
-from whynx.ops.contributed import OPERANDS
+from whynx.ops.contributed import SIGNATURES
 from whynx.ops.registry import MICROSOFT, definitions
 
 X = np.ones((2, 3), np.float32)
@@ -24,4 +24,4 @@ def test_an_operator_with_no_schema_is_held_to_its_operands(operands, words):
 
 
 def test_every_contributed_operator_lists_its_operands():
-    assert {name for domain, name in definitions() if domain == MICROSOFT} == set(OPERANDS[MICROSOFT])
+    assert {name for domain, name in definitions() if domain == MICROSOFT} == set(SIGNATURES[MICROSOFT])

@@ -79,6 +79,11 @@ BAD_NODES = {
         ("BitCast", node(zeros(2), to=7, opset=26)),
         ("Cast", node(zeros(2), to=99)),
         ("Constant", node()),
+        ("Attention", node(*zeros(3, 1, 1, 1, 1), softmax_precision=99, opset=23)),
+        ("DequantizeLinear", node(np.uint8(1), zeros(), output_dtype=99, opset=23)),
+        ("LayerNormalization", node(zeros(2), zeros(2), stash_type=99)),
+        ("QuantizeLinear", node(zeros(2), zeros(), output_dtype=99)),
+        ("QuantizeLinear", node(zeros(2), zeros(), precision=99, opset=23)),
         ("Einsum", node(zeros(2), equation="i->j")),
         ("Pad", node(zeros(2), ints(1, 1), mode="mirror")),
         *[

@@ -14,12 +14,10 @@ from onnx.defs import OpSchema
 from whynx.analysis.reach import analysed_nodes
 from whynx.interpreter import Body, Scope
 from whynx.ops.base import Operator
-from whynx.ops.contributed import OPERANDS
 from whynx.ops.signatures import Signature, signature_of
 from whynx.shapes import DType, Info
 
 _Option = OpSchema.FormalParameterOption
-_ANY_NUMBER = 2**31 - 1  # as schemas spell it
 
 
 @dataclass(frozen=True)
@@ -117,14 +115,11 @@ def breaches(scope: Scope) -> Iterator[tuple[ir.Node, Breach]]:
                 yield node, BadArity("input", len(step.inputs), 0, len(graph.inputs))
             if len(step.outputs) > len(graph.outputs):
                 yield node, BadArity("output", len(step.outputs), 0, len(graph.outputs))
-        elif marks := OPERANDS.get(node.domain, {}).get(node.op_type):
-            for breach in _contributed_breaches(marks, step.inputs):
-                yield node, breach
         elif (signature := signature_at(scope, node)) is not None:
             types = tuple(_type_of(scope.operand(value)) for value in step.inputs)
             for breach in _operand_breaches(signature, types, len(step.outputs)):
                 yield node, breach
-            if node.attributes:
+            if node.attributes and signature.is_standard:
                 kinds = tuple((item.name, item.type) for item in scope.body.attributes_of(node))
                 definition: type = type(step.action)
                 for breach in _attribute_breaches(signature, definition, kinds):
@@ -157,7 +152,7 @@ def _operand_breaches(signature: Signature, types: Sequence[str | None], outputs
     for index, spelled in enumerate(types[: schema.max_input]):
         formal = formal_at(signature, index)
         if spelled is None and formal.is_required:
-            found.append(AbsentOperand(index, formal.name))
+            found.append(AbsentOperand(index, formal.name if signature.is_standard else ""))
         elif spelled:
             is_shared = formal.is_homogeneous and "(" not in formal.variable
             sharing.setdefault(formal.variable if is_shared else index, []).append(index)
@@ -169,15 +164,6 @@ def _operand_breaches(signature: Signature, types: Sequence[str | None], outputs
         elif not is_allowed(distinct.pop(), allowed):
             found.append(IllegalType(tuple(inputs), allowed))
     return found
-
-
-def _contributed_breaches(marks: str, inputs: Sequence[ir.Value | None]) -> list[Breach]:
-    least, most = len(marks.rstrip("?")), _ANY_NUMBER if marks.endswith("*") else len(marks)
-    if not least <= len(inputs) <= most:
-        return [BadArity("input", len(inputs), least, most)]
-    return [
-        AbsentOperand(i, "") for i, (mark, x) in enumerate(zip(marks, inputs)) if mark == "!" and x is None
-    ]
 
 
 def is_allowed(spelled: str, allowed: frozenset[str]) -> bool:

@@ -77,7 +77,11 @@ def type_origin(scope: Scope, value: ir.Value, stops: Container[ir.Node] = ()) -
 def explain_breach(scope: Scope, node: ir.Node, breach: Breach) -> Diagnostic:
     scene, signature = bare_scene(scope, node), signature_at(scope, node)
     name = scene.node_name
-    operator = short(node.op_type) if signature is None else f"{node.op_type} at opset {signature.opset}"
+    operator = (
+        f"{node.op_type} at opset {signature.opset}"
+        if signature and signature.is_standard
+        else short(node.op_type)
+    )
     match breach:
         case BadArity():
             least, most = breach.least, breach.most

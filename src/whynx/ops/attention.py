@@ -34,8 +34,9 @@ from whynx.ops.require import (
     require_choice,
     require_rank,
     require_shape,
+    require_type,
 )
-from whynx.shapes import FLOAT32, FLOAT64, Array, DType, Info, Shape, Shaped, dtype_of, maximum
+from whynx.shapes import FLOAT32, FLOAT64, Array, DType, Info, Shape, Shaped, maximum
 
 
 def _rounded(x: Array, dtype: DType) -> Array:
@@ -109,7 +110,9 @@ class Attention(Operator):
         hidden = self._hidden(tokens, keys, 0 if past_key is None else past_key.shape[2], lengths)
         if hidden.any():
             masked = np.where(hidden, -np.inf, masked)
-        precision = dtype_of(self.softmax_precision) if self.softmax_precision else dtype
+        precision = (
+            require_type("softmax_precision", self.softmax_precision) if self.softmax_precision else dtype
+        )
         scores = masked.astype(precision) if precision == np.float16 else _rounded(masked, precision)
         weights = _rounded(attention_weights(scores).astype(precision, copy=False), dtype)
         result = grouped_product(weights, widened(value)).astype(dtype, copy=False)
@@ -159,7 +162,7 @@ class FlexAttention(Operator):
 
     def _precision(self, q: Shaped) -> DType:
         if self.softmax_precision:
-            return dtype_of(self.softmax_precision)
+            return require_type("softmax_precision", self.softmax_precision)
         return FLOAT64 if q.dtype == FLOAT64 else FLOAT32
 
     def infer(self, q: Info, k: Info, v: Info, *, context: Describer) -> list[Info]:

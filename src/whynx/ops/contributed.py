@@ -1,66 +1,105 @@
-"""The operands of operators that `onnx.defs` does not describe, as onnxruntime declares them."""
+"""Schemas for the operators that `onnx.defs` lacks. They allow all that onnxruntime's do."""
 
 from __future__ import annotations
 
-from whynx.ops.registry import MICROSOFT
+from onnx.defs import OpSchema
 
-# By domain and name, a mark for each operand: ! is needed, ? may be left out, * stands for one or more.
-OPERANDS = {
-    MICROSOFT: {
-        "Attention": "!!?????",
-        "BiasGelu": "!!",
-        "BiasSplitGelu": "!!",
-        "CDist": "!!",
-        "DequantizeLinear": "!!?",
-        "DynamicQuantizeLSTM": "!!!?????!!!!",
-        "DynamicQuantizeMatMul": "!!!??",
-        "EmbedLayerNormalization": "!?!!?!!??",
-        "FastGelu": "!?",
-        "FusedConv": "!!??",
-        "FusedGemm": "!!?",
-        "FusedMatMul": "!!",
-        "GatherBlockQuantized": "!!!?",
-        "Gelu": "!",
-        "GridSample": "!!",
-        "GroupNorm": "!!!",
-        "GroupQueryAttention": "!????!!??????????",
-        "Inverse": "!",
-        "MatMulBnb4": "!!!",
-        "MatMulIntegerToFloat": "!!!!???",
-        "MatMulNBits": "!!!???",
-        "MultiHeadAttention": "!?????????",
-        "MurmurHash3": "!",
-        "NhwcMaxPool": "!",
-        "QAttention": "!!!!!????",
-        "QEmbedLayerNormalization": "!?!!?!!?!!?!!!!?!!",
-        "QGemm": "!!!!!!???",
-        "QLinearAdd": "!!?!!?!?",
-        "QLinearAveragePool": "!!?!?",
-        "QLinearConcat": "!!*",
-        "QLinearConv": "!!!!!!!!?",
-        "QLinearGlobalAveragePool": "!!!!!",
-        "QLinearLeakyRelu": "!!?!?",
-        "QLinearMul": "!!?!!?!?",
-        "QLinearReduceMean": "!!?!?",
-        "QLinearSigmoid": "!!?!?",
-        "QLinearSoftmax": "!!?!!",
-        "QLinearWhere": "!!!!!!!!!",
-        "QuantizeLinear": "!!?",
-        "QuickGelu": "!",
-        "RotaryEmbedding": "!!!!",
-        "SkipLayerNormalization": "!!!??",
-        "SkipSimplifiedLayerNormalization": "!!!?",
-        "Tokenizer": "!",
-        "TransposeMatMul": "!!",
-        "Trilu": "!?",
+_FLOATS = "float16 bfloat16 float double"
+_SMALL_FLOATS = "float4e2m1 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz"
+_INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+_TYPES = {
+    "A": f"{_FLOATS} {_INTEGERS} bool string complex64 complex128",  # anything
+    "B": "bool",
+    "C": "int8 uint8",  # codes
+    "F": _FLOATS,
+    "I": "int32 int64",  # indices
+    "K": f"{_FLOATS} int8 uint8 float8e4m3fn",  # a cache of keys or values
+    "M": "int32 int64 bool",  # a mask
+    "N": f"{_FLOATS} {_INTEGERS}",
+    "Q": f"{_SMALL_FLOATS} int4 int8 int16 int32 uint4 uint8 uint16",  # codes of any width
+    "S": "string",
+    "U": "uint8",
+    "Z": f"{_FLOATS} uint8",  # zero points, plain or packed
+}
+_OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
+
+# A word for each operand and result. Its letter names the allowed types, and equal words have one type.
+# With ? it may be left out; * stands for one or more, of any mix of the types.
+SIGNATURES = {
+    "com.microsoft": {
+        "Attention": "F F F? M? F? F? I? -> F F?",
+        "BiasGelu": "F F -> F",
+        "BiasSplitGelu": "F F -> F",
+        "CDist": "F F -> F",
+        "DequantizeLinear": "Q F Q? -> F",
+        "DynamicQuantizeLSTM": "F C C F? I? F? F? F? F C F C -> F? F? F?",
+        "DynamicQuantizeMatMul": "F C F C? F? -> F",
+        "EmbedLayerNormalization": "I I? F F F? F F M? I? -> F I? F?",
+        "FastGelu": "F F? -> F",
+        "FusedConv": "F F F? F? -> F",
+        "FusedGemm": "N N N? -> N",
+        "FusedMatMul": "F F -> F",
+        "GatherBlockQuantized": "Q I F Q? -> F",
+        "Gelu": "F -> F",
+        "GridSample": "A F -> A",
+        "GroupNorm": "F F2 F2 -> F",
+        "GroupQueryAttention": "F F? F? K? K? I I2 F? F? I3? F? F? F2? F2? F? F? I? -> F F? F? F?",
+        "Inverse": "F -> F",
+        "MatMulBnb4": "F U F -> F",
+        "MatMulIntegerToFloat": "C C2 F F C? C2? F? -> F",
+        "MatMulNBits": "F U F Z? I? F? -> F",
+        "MultiHeadAttention": "F F? F? F? M? F? F? F? I? I? -> F F? F? F?",
+        "MurmurHash3": "A -> I",
+        "NhwcMaxPool": "C -> C",
+        "QAttention": "C C2 F F F M? C? C2? F? -> F F?",
+        "QEmbedLayerNormalization": "I I? C C C? C C M? F F F? F F C C C? C C -> F I?",
+        "QGemm": "C F C C2 F C2 I? F? C3? -> N",
+        "QLinearAdd": "C F C? C F C? F C? -> C",
+        "QLinearAveragePool": "C F C? F C? -> C",
+        "QLinearConcat": "F C N* -> C",
+        "QLinearConv": "C F C C2 F C2 F C3 I? -> C3",
+        "QLinearGlobalAveragePool": "C F C F C -> C",
+        "QLinearLeakyRelu": "C F C? F C? -> C",
+        "QLinearMul": "C F C? C F C? F C? -> C",
+        "QLinearReduceMean": "C F C? F C? -> C",
+        "QLinearSigmoid": "C F C? F C? -> C",
+        "QLinearSoftmax": "C F C? F C -> C",
+        "QLinearWhere": "B C F C C F C F C -> C",
+        "QuantizeLinear": "F F Q? -> Q",
+        "QuickGelu": "F -> F",
+        "RotaryEmbedding": "F I F F -> F",
+        "SkipLayerNormalization": "F F F F? F? -> F F2? F2? F?",
+        "SkipSimplifiedLayerNormalization": "F F F F? -> F F2? F2? F?",
+        "Tokenizer": "S -> S",
+        "TransposeMatMul": "F F -> F",
+        "Trilu": "A I? -> A",
     },
     "": {
-        "Affine": "!",
-        "Crop": "!",
-        "ImageScaler": "!",
-        "ParametricSoftplus": "!",
-        "Scale": "!",
-        "ScaledTanh": "!",
-        "SimplifiedLayerNormalization": "!!",
+        "Affine": "F -> F",
+        "Crop": "F -> F",
+        "ImageScaler": "F -> F",
+        "ParametricSoftplus": "F -> F",
+        "Scale": "F -> F",
+        "ScaledTanh": "F -> F",
+        "SimplifiedLayerNormalization": "F F2 -> F2 F3?",
     },
 }
+
+
+def _formal(word: str) -> OpSchema.FormalParameter:
+    option = _OPTIONS.get(word[-1], OpSchema.FormalParameterOption.Single)
+    variable = word.rstrip("?*")
+    return OpSchema.FormalParameter(variable, variable, param_option=option, is_homogeneous="*" not in word)
+
+
+def contributed_schema(domain: str, op_type: str) -> OpSchema | None:
+    """It names no attributes: the annotations of the operator's class do."""
+    text = SIGNATURES.get(domain, {}).get(op_type)
+    if text is None:
+        return None
+    inputs, outputs = (list(map(_formal, side.split())) for side in text.split("->"))
+    constraints = [
+        (variable, [f"tensor({name})" for name in _TYPES[variable[0]].split()], "")
+        for variable in {formal.type_str for formal in inputs + outputs}
+    ]
+    return OpSchema(op_type, domain, 1, inputs=inputs, outputs=outputs, type_constraints=constraints)

@@ -26,8 +26,9 @@ from whynx.ops.require import (
     require_multiple,
     require_rank,
     require_shape,
+    require_type,
 )
-from whynx.shapes import Array, DType, Shape, Shaped, dtype_of
+from whynx.shapes import Array, DType, Shape, Shaped
 
 
 def mean(x: Array, axes: tuple[int, ...]) -> Array:
@@ -62,6 +63,9 @@ class LayerNormalization(Operator):
     centred: ClassVar[bool] = True
     origin = regional
 
+    def prepare(self) -> None:
+        self._stash = require_type("stash_type", self.stash_type)
+
     def reduced_axes(self, x: Shaped, *_: Any) -> tuple[int, ...]:
         return tuple(range(require_axis(self.axis, of=x), x.ndim))
 
@@ -74,10 +78,10 @@ class LayerNormalization(Operator):
         return [x.shape, statistics, statistics]
 
     def types(self, x: Shaped, scale: Shaped, bias: Shaped | None = None) -> Sequence[DType | None]:
-        return [scale.dtype, dtype_of(self.stash_type), dtype_of(self.stash_type)]
+        return [scale.dtype, self._stash, self._stash]
 
     def run(self, x: Array, scale: Array, bias: Array | None = None) -> tuple[Array, ...]:
-        stash = dtype_of(self.stash_type)
+        stash = self._stash
         wide = x.astype(stash, copy=False) if stash == np.float64 else widened(x)
         normal, centre, inverse = standardize(wide, self.reduced_axes(x), self.epsilon, self.centred)
         if scale.dtype.itemsize != normal.dtype.itemsize:  # the second stage starts from the result's type

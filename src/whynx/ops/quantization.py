@@ -21,8 +21,9 @@ from whynx.ops.require import (
     require_minimum,
     require_rank,
     require_shape,
+    require_type,
 )
-from whynx.shapes import FLOAT32, Array, DType, Shape, Shaped, ceil_div, dtype_of, is_integer, onnx_type
+from whynx.shapes import FLOAT32, Array, DType, Shape, Shaped, ceil_div, is_integer, onnx_type
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -123,13 +124,13 @@ class QuantizeLinear(LinearQuantization):
 
     def types(self, x: Shaped, scale: Shaped, zero_point: Shaped | None = None) -> Sequence[DType]:
         if zero_point is None:
-            return [dtype_of(self.output_dtype) if self.output_dtype else UINT8]
+            return [require_type("output_dtype", self.output_dtype) if self.output_dtype else UINT8]
         if self.output_dtype not in (0, onnx_type(zero_point.dtype)):
             raise BadAttribute("output_dtype", self.output_dtype, "the type of the zero point")
         return [zero_point.dtype]
 
     def run(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
-        precision = dtype_of(self.precision) if self.precision else scale.dtype
+        precision = require_type("precision", self.precision) if self.precision else scale.dtype
         if is_integer(precision) or precision.itemsize == 1:  # these cannot hold a quotient
             precision = np.dtype(np.float64)
         steps = x.astype(precision, copy=False) / self.spread(scale, x).astype(precision)
@@ -143,7 +144,7 @@ class DequantizeLinear(LinearQuantization):
     def types(self, x: Shaped, scale: Shaped, zero_point: Shaped | None = None) -> Sequence[DType]:
         if not self.output_dtype and scale.dtype.itemsize == 1:
             raise BadAttribute("output_dtype", None, "a value, since no result can have the scale's type")
-        return [dtype_of(self.output_dtype) if self.output_dtype else scale.dtype]
+        return [require_type("output_dtype", self.output_dtype) if self.output_dtype else scale.dtype]
 
     def run(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
         values = centred(x, None if zero_point is None else self.spread(zero_point, x))

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import TypeVar
+from numbers import Integral, Real
+from typing import Any, TypeVar
 
 import onnx
 import onnx_ir as ir
 
 import whynx.ops
-from whynx.diagnostics.faults import UnknownOperator
+from whynx.diagnostics.faults import BadAttribute, UnknownOperator
 from whynx.ops.base import Operator
-from whynx.ops.signatures import attribute_value, signature_of
+from whynx.ops.signatures import annotations_of, attribute_value, signature_of
 
 ML = "ai.onnx.ml"
 MICROSOFT = "com.microsoft"
 PRIVATE = "ai.whynx"  # the operators that rewrites make
 
 NEWEST_OPSETS = {"": onnx.defs.onnx_opset_version(), ML: onnx.defs.onnx_ml_opset_version()}
+
+_KINDS: dict[str, tuple[type, str, str]] = {
+    "int": (Integral, "an integer", "integers"),
+    "float": (Real, "a number", "numbers"),
+    "str": (str, "a string", "strings"),
+}
 
 Definition = TypeVar("Definition", bound=type[Operator])
 _definitions: dict[tuple[str, str], dict[int, type[Operator]]] = {}
@@ -60,4 +68,17 @@ def instantiate(node: ir.Node, opset: int | None, attributes: Iterable[ir.Attr] 
         item.name: item.value if item.name in definition.unconverted else attribute_value(item)
         for item in (node.attributes.values() if attributes is None else attributes)
     }
-    return definition(signature_of(node.domain, node.op_type, opset), values, len(node.outputs))
+    signature = signature_of(node.domain, node.op_type, opset)
+    if signature.schema and not signature.is_standard:
+        _require_kinds(values, definition)
+    return definition(signature, values, len(node.outputs))
+
+
+def _require_kinds(values: Mapping[str, Any], definition: type) -> None:
+    """What the check at load does for a standard operator, whose schema states its attributes."""
+    for name, value in values.items():
+        if match := re.match(r"(tuple\[)?(int|float|str)\b", annotations_of(definition).get(name, "")):
+            is_list, (kinds, one, many) = bool(match[1]), _KINDS[match[2]]
+            items = value if isinstance(value, tuple) else (value,)
+            if is_list != isinstance(value, tuple) or not all(isinstance(item, kinds) for item in items):
+                raise BadAttribute(name, value, f"a list of {many}" if is_list else one)

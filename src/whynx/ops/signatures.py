@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from whynx.formats import tensor_array
+from whynx.ops.contributed import contributed_schema
 from whynx.shapes import DType, Info, dtype_of
 
 
@@ -24,12 +25,16 @@ def attribute_value(attribute: ir.Attr) -> Any:
 
 
 class Signature:
-    """An operator outside the standard has no schema: its class's annotations name its attributes."""
+    """For an operator outside the standard, its class's annotations name the attributes."""
 
     def __init__(self, domain: str, op_type: str, opset: int) -> None:
         self.domain, self.op_type, self.opset = domain, op_type, opset
-        known = onnx.defs.has(op_type, opset, domain)
-        self.schema = onnx.defs.get_schema(op_type, opset, domain) if known else None
+        self.is_standard = onnx.defs.has(op_type, opset, domain)
+        self.schema = (
+            onnx.defs.get_schema(op_type, opset, domain)
+            if self.is_standard
+            else contributed_schema(domain, op_type)
+        )
         self.version: int = self.schema.since_version if self.schema else opset
         self._attributes = self.schema.attributes if self.schema else {}
         self.required = frozenset(name for name, item in self._attributes.items() if item.required)
@@ -40,7 +45,7 @@ class Signature:
         }
 
     def attribute_names(self, definition: type) -> frozenset[str]:
-        return _annotated(definition).union(self._attributes)
+        return frozenset((*annotations_of(definition), *self._attributes))
 
     @cached_property
     def _type_variables(self) -> tuple[list[str], list[tuple[str, DType | None]]]:
@@ -66,14 +71,15 @@ class Signature:
 
 
 @cache
-def _annotated(definition: type) -> frozenset[str]:
+def annotations_of(definition: type) -> dict[str, str]:
+    """The attributes that an operator's class declares, each with its annotation."""
     classes = definition.__mro__[:-2]  # all but Operator and object
-    return frozenset(
-        name.removesuffix("_")
-        for cls in classes
+    return {
+        name.removesuffix("_"): str(annotation)
+        for cls in reversed(classes)
         for name, annotation in inspect.get_annotations(cls).items()
         if not name.startswith("_") and "ClassVar" not in str(annotation)
-    )
+    }
 
 
 signature_of = cache(Signature)
