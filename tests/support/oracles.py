@@ -34,12 +34,15 @@ def corner_values(rng, shape, dtype, special=True):
     return np.where(rng.random(shape) < 0.3 * special, rng.choice(np.array(corners, dtype), shape), values)
 
 
-def run_onnxruntime(model, feeds):
-    """The kernels as they are, without graph optimisations."""
+def run_onnxruntime(model, feeds, settings=None):
+    """The kernels as they are. Only `settings`, which act through them, turn graph optimisations on."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not settings:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    for key, value in (settings or {}).items():
+        options.add_session_config_entry(key, value)
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)

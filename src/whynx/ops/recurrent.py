@@ -135,6 +135,9 @@ class Recurrent(Operator):
     def _pass(self, operands: Sequence[Any], direction: int, hidden: int) -> tuple[Array, ...]:
         x, _, _, bias, lengths, *initial, peepholes = filled(operands, 8)
         x = widened(x).swapaxes(0, self.layout)
+        every = np.zeros((*x.shape[:2], hidden), x.dtype)
+        if lengths is not None:  # steps that no sequence reaches must not widen a quantiser's range
+            x = x[: lengths.max(initial=0)]
         steps, batch, features = x.shape
         width = self.gate_count * hidden
         biases = np.zeros((2, width), x.dtype) if bias is None else widened(bias[direction]).reshape(2, width)
@@ -153,7 +156,6 @@ class Recurrent(Operator):
             else widened(given.take(direction, self.layout))
             for given in initial[: self.state_count]
         )
-        every = np.zeros((steps, batch, hidden), x.dtype)
         for t in range(steps)[:: -1 if self.backwards[direction] else 1]:
             advanced = self.step(projected[t * batch : (t + 1) * batch], states, cell)
             if lengths is None:

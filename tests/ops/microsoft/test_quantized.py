@@ -3,8 +3,8 @@ import pytest
 from onnx.helper import make_attribute
 
 from tests.support.graphs import one_node
-from tests.support.operators import MS, codes, normal, operator_of, pick, seeds
-from tests.support.oracles import assert_same, check_model, check_node
+from tests.support.operators import MS, codes, floats, normal, operator_of, pick, seeds
+from tests.support.oracles import assert_same, check_model, check_node, run_onnxruntime
 
 
 def quantized(rng, dtype, *shape):
@@ -78,6 +78,29 @@ def test_quantized_lstm_matches_onnxruntime(rng, each):
     parameters = np.float32(rng.uniform(0.005, 0.01, (1, *each))), np.full((1, *each), 128, np.uint8)
     operands = normal(rng, 5, 1, 4), *weights, None, None, None, None, *parameters * 2
     check_node("DynamicQuantizeLSTM", *operands, hidden_size=3, outputs=3, **MS)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+def test_quantized_lstm_takes_its_range_from_the_steps_that_it_runs(rng, direction):
+    x = normal(rng, 5, 1, 4)
+    x[3:] = 100
+    weights = codes(rng, np.uint8, 1, 4, 12), codes(rng, np.uint8, 1, 3, 12), None
+    operands = x, *weights, np.int32([3]), None, None, None, *(floats(0.01), np.uint8([128])) * 2
+    check_node("DynamicQuantizeLSTM", *operands, hidden_size=3, direction=direction, outputs=3, **MS)
+
+
+def without_saturation(model, feeds):
+    return run_onnxruntime(model, feeds, {"session.x64quantprecision": "1"})
+
+
+def test_full_range_int8_weights_match_onnxruntime_once_it_stops_saturating(rng):
+    weights = codes(rng, np.int8, 1, 16, 32), codes(rng, np.int8, 1, 8, 32), None
+    operands = normal(rng, 5, 1, 16), *weights, None, None, None, None, *(floats(0.004), np.int8([0])) * 2
+    options = {"oracle": without_saturation}
+    check_node("DynamicQuantizeLSTM", *operands, hidden_size=8, constant=[1, 2, 9, 11], **options, **MS)
+    filters = codes(rng, np.int8, 4, 8, 3, 3), np.float32(0.01), np.int8(0)
+    operands = *quantized(rng, np.uint8, 1, 8, 6, 6), *filters, np.float32(0.2), np.uint8(128)
+    check_node("QLinearConv", *operands, constant=range(1, 8), **options)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
