@@ -32,6 +32,7 @@ _KIND_OF_FIELD = {
     "ints": _Kind.INTS,
     "strings": _Kind.STRINGS,
 }
+_DENSE_KIND = {_Kind.SPARSE_TENSOR: _Kind.TENSOR, _Kind.SPARSE_TENSORS: _Kind.TENSORS}
 
 
 @dataclass(frozen=True)
@@ -237,7 +238,7 @@ class _Builder:
         if kind == _Kind.UNDEFINED:
             kinds = (_KIND_OF_FIELD.get(field.name) for field, _ in proto.ListFields())
             kind = next(filter(None, kinds), kind)
-        dense = {_Kind.SPARSE_TENSOR: _Kind.TENSOR, _Kind.SPARSE_TENSORS: _Kind.TENSORS}.get(kind, kind)
+        dense = _DENSE_KIND.get(kind, kind)
         if proto.ref_attr_name:
             return ir.RefAttr(text(proto.name), text(proto.ref_attr_name), dense)
         return ir.Attr(text(proto.name), dense, self._attribute_value(proto, kind, scope))

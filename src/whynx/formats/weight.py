@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir._core import TensorBase
 
-from whynx.shapes import Array
+from whynx.shapes import Array, onnx_type
 
 
 def as_text(array: Array) -> Array:
@@ -38,7 +38,7 @@ class Weight(TensorBase):
     def __init__(self, array: Array, name: str | None = None) -> None:
         TensorBase.__init__(self, name)
         array = as_text(array) if isinstance(self, _TextWeight) else np.asarray(array)
-        self._element_type = ir.DataType.from_numpy(array.dtype)
+        self._element_type = onnx_type(array.dtype)
         self._dimensions = ir.Shape(array.shape, frozen=True)
         self._content: Array | Callable[[], Array] = read_only(array)
 
