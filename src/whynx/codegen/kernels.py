@@ -10,7 +10,7 @@ from typing import Any
 from whynx.codegen.loader import load
 from whynx.codegen.pool import entry_point, thread_context
 from whynx.codegen.routines import Routine, Source
-from whynx.codegen.targets import target
+from whynx.codegen.targets import Target, target
 
 
 class Specialised(Routine):
@@ -30,13 +30,15 @@ class Specialised(Routine):
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._source = Source(function)
-        self._known: dict[str, Specialised] = {}
+        self._known: dict[tuple[str, Target], Specialised] = {}
         self.__doc__ = function.__doc__
 
     def specialise(self, **static: Any) -> Specialised:
         """Fix the keyword-only parameters, for the current target. Nothing is traced or compiled yet."""
-        fresh = Specialised(self._source, static, target())
-        return self._known.setdefault(fresh.symbol, fresh)  # which may have its signature and address already
+        key = repr(static), target()
+        if key not in self._known:
+            self._known[key] = Specialised(self._source, static, target())
+        return self._known[key]
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Scalar:
+    """There is one object for each type."""
+
     name: str  # as numpy spells it
     kind: Literal["float", "signed", "unsigned", "bool", "address"]
     size: int  # bytes in memory
@@ -53,6 +56,7 @@ SCALARS = {
 }
 
 
+@cache
 def scalar_of(dtype: DTypeLike) -> Scalar | None:
     """The lane type of a numpy type, if the language has one."""
     return SCALARS.get(np.dtype(dtype).name)

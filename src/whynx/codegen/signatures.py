@@ -44,9 +44,6 @@ class Word:
     scalar: Scalar
     is_pointer: bool
 
-    def flatten(self, argument: Any) -> Iterator[tuple[Word, Any]]:
-        yield self, argument
-
     def words(self) -> Iterator[Word]:
         yield self
 
@@ -82,7 +79,10 @@ class Group:
         if len(arguments) != len(self.items):
             raise TypeError(f"found {len(arguments)} arguments where {len(self.items)} are needed")
         for item, argument in zip(self.items, arguments):
-            yield from item.flatten(argument)
+            if isinstance(item, Word):
+                yield item, argument
+            else:
+                yield from item.flatten(argument)
 
     def words(self) -> Iterator[Word]:
         for item in self.items:

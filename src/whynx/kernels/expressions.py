@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from whynx import codegen as cg
 from whynx.codegen import Scalar, Value
@@ -65,6 +65,7 @@ class Expression:
         )
 
 
+@lru_cache(1024)
 def operand(position: int, scalar: Scalar = cg.f32) -> Expression:
     return Expression("operand", scalar, number=position)
 

@@ -38,15 +38,29 @@ def _members(
                 heapq.heappush(candidates, (-order[feeder], feeder))
 
     offer_feeders(last)
+    is_epilogue = _follows_product(graph, last)
     while candidates and len(members) < LONGEST_CHAIN:
         _, node = heapq.heappop(candidates)  # the latest first, so all its users have had their turn
         result = node.outputs[0]
         if node in graph.pinned or not all(user in members for user in result.consumers()):
             continue
+        if is_epilogue and _follows_product(graph, node) and _joins_tensors(graph, node):
+            continue  # as that product's own epilogue, it leaves one tensor alive in place of two
         if is_elementwise(graph, node) and graph.shape(result) == shape:
+            is_epilogue |= _follows_product(graph, node)
             members[node] = None
             offer_feeders(node)
     return list(reversed(members))
+
+
+def _follows_product(graph: TypedGraph, node: ir.Node) -> bool:
+    return any(graph.producer(value, "Conv", "ConvTranspose", "MatMul") for value in node.inputs)
+
+
+def _joins_tensors(graph: TypedGraph, node: ir.Node) -> bool:
+    """Whether it reads several tensors that are as large as its result."""
+    dims = graph.info(node.outputs[0]).dims
+    return len({value for value in node.inputs if value and graph.info(value).dims == dims}) > 1
 
 
 def _chain_of(graph: TypedGraph, members: list[ir.Node]) -> ir.Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -51,8 +52,8 @@ class Info:
 
     @classmethod
     def of_tensor(cls, tensor: ir.TensorProtocol) -> Info:
-        dims = tuple(tensor.shape.numpy())  # type: ignore[attr-defined,unused-ignore]
-        return cls(dtype_of(tensor.dtype), dims, tensor.numpy() if tensor.size <= CONTENT_LIMIT else None)
+        dims: tuple[Any, ...] = tuple(tensor.shape.dims)
+        return cls(dtype_of(tensor.dtype), dims, tensor.numpy() if math.prod(dims) <= CONTENT_LIMIT else None)
 
     @classmethod
     def of_dims(cls, dtype: DType, content: Array) -> Info:
