@@ -40,6 +40,9 @@ class Failure:
     stage: Stage
     message: str
 
+    def lines(self) -> list[str]:
+        return [line.strip() for line in self.message.splitlines() if line.strip()]
+
 
 class Peer:
     """`module` and `version` are what the process really loaded. `runs` counts the trials so far."""

@@ -21,19 +21,17 @@ MESSAGE_LINES = 6
 def check_target(loaded: LoadedModel, peer: str) -> list[Diagnostic]:
     """Asks the peer to load the model, and then each kind of node in it. Nothing is run."""
     with Peer(find_peer(peer)) as process:
-        examiner = Examiner(process)
-        failure = examiner.first_run(case_of(loaded, {}), load_only=True).failure
+        examiner, case = Examiner(process), case_of(loaded, {})
+        failure = examiner.first_run(case, load_only=True).failure
         title = process.title
         found = [
-            Diagnostic(
-                PEER_CANNOT_RUN, f"{title} does not take the model as it stands", (Note("note", note),)
-            )
+            Diagnostic(PEER_CANNOT_RUN, f"{title} does not take the model as it stands", (note,))
             for note in examiner.notes
         ]
         if failure is None or diagnose_model(loaded):  # an unsound model has diagnostics of its own
             return found
         if examiner.takes_nothing:
-            headline = f"{title} runs nothing at opset {loaded.model.opset_imports.get('', 13)}"
+            headline = f"{title} runs nothing at opset {case.opset}"
             return [*found, Diagnostic(PEER_CANNOT_RUN, headline, quoted(failure))]
         nodes = [cannot_run(title, kind, why) for kind, why in _merged(refused_kinds(examiner, loaded.model))]
         whole = f"{title} takes each node alone, but not the whole model"
@@ -73,5 +71,4 @@ def _type(info: Info) -> str:
 
 
 def quoted(failure: Failure) -> tuple[Note, ...]:
-    lines = [line.strip() for line in failure.message.splitlines() if line.strip()]
-    return tuple(Note("peer said", line) for line in lines[-MESSAGE_LINES:])
+    return tuple(Note("peer said", line) for line in failure.lines()[-MESSAGE_LINES:])

@@ -1,8 +1,10 @@
 """Jobs that are killed, run out of room, or meet another job's files."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -126,6 +128,27 @@ def test_another_model_data_or_setting_is_refused(tmp_path, session, data, begin
     assert run(tmp_path, session, data)[1] == ANSWERS
     assert run(tmp_path, session, good, overwrite=True)[0].answered == 200
     assert not (tmp_path / "out.rejects.parquet").exists()
+
+
+@pytest.mark.parametrize(("output", "done"), [("stopped.parquet", 64), ("finished.parquet", 100)])
+def test_what_the_first_release_wrote_is_taken_up(tmp_path, output, done):
+    """The files in version1/ stand for users' own, so they are never written again."""
+    shutil.copytree(Path(__file__).with_name("version1"), tmp_path, dirs_exist_ok=True)
+    paths = (tmp_path / name for name in ("model.onnx", "data.parquet", output))
+
+    summary = whynx.run_batch(*paths, columns={"ids": "item"}, fill={"scale": 2}, keep="item")
+
+    good = [row for row in range(100) if row not in (3, 90)]
+    assert (summary.resumed_at, [(cause.code, cause.rows) for cause in summary.causes]) == (
+        done,
+        [("W0201", 2)],
+    )
+    assert pq.read_table(summary.output).to_pydict() == {
+        "row": good,
+        "item": good,
+        "y": [2 * i * i for i in good],
+    }
+    assert pq.read_table(summary.rejects)["row"].to_pylist() == [3, 90]
 
 
 def test_a_later_format_is_refused(tmp_path, session, data):

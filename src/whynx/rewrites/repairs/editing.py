@@ -14,6 +14,7 @@ from whynx.analysis import analyse, analysed_nodes
 from whynx.analysis.structure import graphs_of
 from whynx.formats import Weight, load_model
 from whynx.interpreter import Scope
+from whynx.interpreter.bodies import subgraphs_of
 from whynx.shapes import INT64, DType, onnx_type
 
 OLDEST_OPSET = 11  # that new nodes can be spelled in
@@ -37,10 +38,15 @@ def typed_nodes(model: ir.Model) -> list[tuple[Scope, ir.Node]]:
     root = analyse(model, outputs=list(values_of(model.graph)))
     for scope in root.walk():
         for node in list(analysed_nodes(scope)):
-            for name in ("then_branch", "else_branch") if node.op_type == "If" else ():
-                if (node, branch := node.attributes[name].as_graph()) not in scope.children:
-                    scope.enter(node, scope.body.subgraph(branch), ())
+            enter_both_branches(scope, node)
     return [(scope, node) for scope in root.walk() for node in analysed_nodes(scope)]
+
+
+def enter_both_branches(scope: Scope, node: ir.Node) -> None:
+    """The analysis skips the branch of an If that no run takes, but other runtimes load it."""
+    for branch in subgraphs_of(node) if node.op_type == "If" else ():
+        if (node, branch) not in scope.children:
+            scope.enter(node, scope.body.subgraph(branch), ())
 
 
 class Editor:

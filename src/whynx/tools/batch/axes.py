@@ -96,5 +96,6 @@ def _candidates(dims: Declared, rows: Sequence[Shape]) -> list[int | None]:
         return [None]
     # A few bad rows must not decide.
     axes = [axis for axis in axes if 2 * votes[axis] >= max(votes.values())]
+    # A leading 1 is the exporter's example of one row. Failing that, free axes go before fixed ones.
     axes.sort(key=lambda axis: (not (axis == 0 and dims[0] == 1), isinstance(dims[axis], int)))
     return [*axes]

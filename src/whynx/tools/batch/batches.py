@@ -11,7 +11,9 @@ import numpy as np
 from whynx.api.session import InferenceSession
 from whynx.interpreter import Run
 from whynx.shapes import Array
-from whynx.tools.batch.inputs import Fed, Filled, Group
+from whynx.tools.batch.fills import Filled
+from whynx.tools.batch.groups import Group
+from whynx.tools.batch.inputs import Fed
 
 Feeds = dict[str, Array]
 

@@ -96,7 +96,7 @@ class _Reader:
             self._items = self._items.dictionary_decode()
         if null_as_nan and is_float(dtype) and self._items.null_count:
             self._items = self._items.cast(pa.float64(), safe=False).fill_null(math.nan)
-        self._reject_nulls(*[_NAN_ADVICE] * is_float(dtype))
+        self._reject_nulls((_NAN_ADVICE,) if is_float(dtype) else ())
         values = self._values(dtype)
         shapes = np.stack(self._dims, axis=1) if self._dims else np.empty((self._count, 0), int)
         return Rows(values, self._bounds, shapes, self._is_uniform, self._faults)
@@ -146,7 +146,7 @@ class _Reader:
             )
         return values
 
-    def _reject_nulls(self, *help: str) -> None:
+    def _reject_nulls(self, help: tuple[str, ...] = ()) -> None:
         if self._items.null_count:
             for row, element, _ in self._firsts(self._items.is_null().to_numpy(zero_copy_only=False)):
                 self._reject(row, NULL_VALUE, element, "is null", "is null", *help)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import zipfile
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +13,7 @@ import pyarrow as pa
 
 from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.batches import UNREADABLE_DATA
+from whynx.formats.archive import ZIP_ERRORS
 from whynx.tools.batch.axes import Declared
 
 
@@ -96,6 +95,6 @@ def unreadable(path: Path, finding: str, *help: str) -> WhynxError:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, ValueError, pa.ArrowException, zipfile.BadZipFile, zlib.error) as error:
+    except (*ZIP_ERRORS, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:300]
         raise unreadable(path, f"cannot be read: {reason}") from None

@@ -17,10 +17,13 @@ from whynx.tools.batch.axes import Shape, choose_axes
 from whynx.tools.batch.batches import Attempts, Batcher
 from whynx.tools.batch.columns import require_type
 from whynx.tools.batch.dataset import DataSet, Layout
-from whynx.tools.batch.inputs import Fed, Group, groups_of, match_columns, read_fills, require_known
+from whynx.tools.batch.fills import read_fills
+from whynx.tools.batch.groups import Group, groups_of
+from whynx.tools.batch.inputs import Fed, match_columns, require_known
+from whynx.tools.batch.interaction import COMPARED_ROWS, find_interaction
 from whynx.tools.batch.records import Request
 from whynx.tools.batch.tensors import no_rows
-from whynx.tools.batch.trials import COMPARED_ROWS, Trials, shared_scale
+from whynx.tools.batch.trials import Trials
 
 SAMPLE_ROWS = 64
 MOST_BATCH_ROWS = 1024
@@ -28,7 +31,6 @@ BATCH_BYTES = 1 << 17  # of inputs: enough to fill the kernels' tiles, while act
 BATCHES_A_BLOCK = 32  # rows of equal shape are sought this far
 MOST_BLOCK_BYTES = 64 << 20  # of inputs and answers
 ROW = "row"
-_OTHER_AXIS = "if the rows should not interact, a batch axis may be another: pass --batch-axis NAME=AXIS"
 REASON_FIELDS = ("code", "cause", "element", "headline", "diagnostic")
 
 
@@ -74,18 +76,20 @@ def plan_job(session: InferenceSession, data: DataSet, request: Request, batch_s
         types = [cell.type for cell in cells]
         # Answers may grow with their rows, and this row may be a short one.
         answer_bytes = sum(cell.nbytes for cell in cells) * max(fed_bytes // max(good.row_bytes, 1), 1)
-        interaction = _interaction(session, trials, good, answers)
+        interaction = find_interaction(model, trials, good, answers)
 
-    roomy = max(MOST_BLOCK_BYTES // (_row_bytes(sample) + answer_bytes), 1)
-    usual = min(1 << (max(BATCH_BYTES // fed_bytes, 1) - 1).bit_length(), MOST_BATCH_ROWS, roomy)
+    most_rows = max(MOST_BLOCK_BYTES // (_row_bytes(sample) + answer_bytes), 1)
+    power_of_two = 1 << (max(BATCH_BYTES // fed_bytes, 1) - 1).bit_length()
+    usual = min(power_of_two, MOST_BATCH_ROWS, most_rows)
     size = min(batch_size or trials.fixed or usual, trials.fixed or data.count or 1)
     if size > 1 and good is not None and any(answer.axis is None for answer in answers):
         size = 1
         _say_single(answers, request)
     if size > 1 and interaction:
         warn(interaction)
-    block_rows = max(min(BATCHES_A_BLOCK * (batch_size or usual), roomy) // size, 1) * size
-    schemas = _schemas(dict(zip(outputs, types)), [data.schema.field(name) for name in request.keep])
+    block_rows = max(min(BATCHES_A_BLOCK * (batch_size or usual), most_rows) // size, 1) * size
+    kept = [data.schema.field(name) for name in request.keep]
+    answers_schema, rejects_schema = _schemas(dict(zip(outputs, types)), kept)
     return Plan(
         trials.batcher,
         tuple(answers),
@@ -95,8 +99,8 @@ def plan_job(session: InferenceSession, data: DataSet, request: Request, batch_s
         block_rows=block_rows,
         block_bytes=block_rows * _row_bytes(sample),
         rows_interact=interaction is not None,
-        answers_schema=schemas[0],
-        rejects_schema=schemas[1],
+        answers_schema=answers_schema,
+        rejects_schema=rejects_schema,
     )
 
 
@@ -159,42 +163,9 @@ def _rows_with_answers(data: DataSet, trials: Trials) -> Group | None:
         if start == 0 and len(table) < data.count:  # the summary may be hours away
             first = trials.explain(groups[0][:1]) if groups else None
             if first := first or next(iter(faults.values()), None):
-                warn(
-                    replace(
-                        first, headline=f"none of the first {len(table)} rows has an answer: {first.headline}"
-                    )
-                )
+                headline = f"none of the first {len(table)} rows has an answer: {first.headline}"
+                warn(replace(first, headline=headline))
     return None
-
-
-def _interaction(
-    session: InferenceSession, trials: Trials, good: Group, answers: list[Answer]
-) -> Diagnostic | None:
-    if (output := trials.differing_output(good, answers)) is not None:
-        _refuse_stored_positions(trials.batcher, good)
-    if node := shared_scale(session._loaded.model):
-        reason = f"{node} takes one scale from the whole batch"
-    elif output is not None:
-        reason = f"{output} differs between a row alone and the same row in a batch"
-    else:
-        return None
-    return Diagnostic(
-        ROWS_INTERACT,
-        f"a row's answer depends on the other rows in its batch: {reason}",
-        help=("pass --batch-size 1 to run each row alone", *([] if node else [_OTHER_AXIS])),
-    )
-
-
-def _refuse_stored_positions(batcher: Batcher, good: Group) -> None:
-    """A column that counts the rows is right only for the batches in which it was saved."""
-    for fed in batcher.fed:
-        values = good.arrays[fed.name].reshape(len(good), -1)
-        if fed.dtype.kind in "iu" and values.size and (values == good.rows[:, None]).all():
-            raise Diagnostic(
-                NO_BATCHES,
-                f"column '{fed.columns[0]}' holds each row's place in a batch, and rows get new places",
-                help=(f"make it for each batch: --fill {fed.name}=arange:{fed.axis}",),
-            ).error()
 
 
 def _say_single(answers: list[Answer], request: Request) -> None:

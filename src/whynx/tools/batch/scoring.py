@@ -16,7 +16,7 @@ from whynx.shapes import Array
 from whynx.tools.batch.axes import without
 from whynx.tools.batch.batches import Attempts, Feeds
 from whynx.tools.batch.dataset import Block
-from whynx.tools.batch.inputs import Group, groups_of
+from whynx.tools.batch.groups import Group, groups_of
 from whynx.tools.batch.planning import Plan
 from whynx.tools.batch.tensors import no_rows
 

@@ -6,16 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_FIELDS = ["type", "size", "indices", "values"]
 _SPARSE = 0
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    return pa.types.is_struct(kind) and [field.name for field in kind] == [
-        "type",
-        "size",
-        "indices",
-        "values",
-    ]
+    return pa.types.is_struct(kind) and [field.name for field in kind] == _FIELDS
 
 
 def dense_vectors(vectors: pa.StructArray) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from whynx.shapes import Array, is_float, is_integer
+from whynx.shapes import Array, is_integer
 from whynx.tools.batch.spark import is_vector
 
 
@@ -69,15 +69,3 @@ def maps_to_column(maps: list[dict[Any, Any]]) -> pa.Array:
     return pa.MapArray.from_arrays(
         offsets, pa.array([key for each in maps for key in each]), to_column(values)
     )
-
-
-def is_close(first: Any, second: Any) -> bool:
-    """Whether two results differ by no more than rounding."""
-    if isinstance(first, dict):
-        first, second = np.array([*first.values()]), np.array([*second.values()])
-    if first.shape != second.shape or not is_float(first.dtype):
-        return np.array_equal(first, second)
-    share = 1e-4 if first.itemsize >= 4 else 3e-2
-    first, second = first.astype(np.float64), second.astype(np.float64)
-    largest = np.abs(first[np.isfinite(first)]).max(initial=0)
-    return np.allclose(first, second, rtol=0, atol=share * largest + 1e-6, equal_nan=True)

@@ -1,24 +1,20 @@
-"""Learns from a few rows what declarations do not say: the outputs' batch axes, and whether rows interact."""
+"""Learns from a few rows what declarations do not say: the outputs' batch axes, and a baked batch size."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from whynx.diagnostics import Diagnostic, WhynxError
 from whynx.diagnostics.codes.batches import NO_BATCHES
-from whynx.explain.words import short, typed
+from whynx.explain.words import typed
+from whynx.shapes import is_float
 from whynx.tools.batch.answers import Answer
 from whynx.tools.batch.batches import Attempts, Batcher
-from whynx.tools.batch.inputs import Group
-from whynx.tools.batch.tensors import is_close
-
-COMPARED_ROWS = 4
-_ONE_SCALE_A_BATCH = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+from whynx.tools.batch.groups import Group
 
 
 class Trials:
@@ -84,25 +80,6 @@ class Trials:
             answers.append(Answer(name, axis))
         return answers
 
-    def differing_output(self, group: Group, answers: Sequence[Answer]) -> str | None:
-        """An output in which rows get other answers together than alone."""
-        group = group[: min(COMPARED_ROWS, self.fixed or COMPARED_ROWS)]
-        if len(group) < 2 or any(answer.axis is None for answer in answers):
-            return None
-        # Backwards too, in case the rows are right only in the places that they were saved in.
-        return self._differing(group, answers) or self._differing(group[::-1], answers)
-
-    def _differing(self, group: Group, answers: Sequence[Answer]) -> str | None:
-        together, again = self.run(group), self.run(group, 1)
-        if together is None or again is None:
-            return None
-        for number in range(len(group)):
-            for answer, *results in zip(answers, together, again, self.run(group[[number]]) or ()):
-                first, redrawn, alone = map(answer.row, results, (number, number, 0))
-                if is_close(first, redrawn) and not is_close(first, alone):
-                    return answer.name
-        return None
-
 
 def _shape(result: Any) -> tuple[int, ...]:
     """ZipMap's sequence has a map for each row. Other containers have no axes."""
@@ -136,10 +113,13 @@ def _checked(name: str, axis: int | None, result: Any, size: int) -> int | None:
     return None if axis is None else axis % len(shape)
 
 
-def shared_scale(model: ir.Model) -> str | None:
-    """A node that quantises a whole batch by one scale. A few rows may not show its effect."""
-    graphs = [model.graph, *(function.graph for function in model.functions.values())]
-    for node in (node for graph in graphs for node in graph.all_nodes()):
-        if node.op_type in _ONE_SCALE_A_BATCH:
-            return f"{short(node.name or node.outputs[0].name)} ({node.op_type})"
-    return None
+def is_close(first: Any, second: Any) -> bool:
+    """Whether two results differ by no more than rounding."""
+    if isinstance(first, dict):
+        first, second = np.array([*first.values()]), np.array([*second.values()])
+    if first.shape != second.shape or not is_float(first.dtype):
+        return np.array_equal(first, second)
+    share = 1e-4 if first.itemsize >= 4 else 3e-2
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    largest = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return np.allclose(first, second, rtol=0, atol=share * largest + 1e-6, equal_nan=True)

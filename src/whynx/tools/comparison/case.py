@@ -20,7 +20,7 @@ from whynx.interpreter import Body, Frame, Run, Scope
 from whynx.interpreter.bodies import needed_nodes, reads_of, subgraphs_of
 from whynx.ops.base import Operator
 from whynx.shapes.elements import onnx_type
-from whynx.tools.comparison.copies import Copier, assemble, nodes_within, place_of
+from whynx.tools.comparison.copies import USUAL_OPSET, Copier, assemble, nodes_within, place_of
 
 Values = Mapping[ir.Value, Any]
 
@@ -36,15 +36,15 @@ def results_of(node: ir.Node) -> list[ir.Value]:
 
 def outer_reads(node: ir.Node) -> list[ir.Value]:
     """What a node and its subgraphs read from outside it."""
-    graphs = {graph for inner in _subtree(node) for graph in subgraphs_of(inner)}
+    graphs = set(_graphs_in(node))
     return [value for value in dict.fromkeys(reads_of(node)) if value.graph not in graphs]
 
 
-def _subtree(node: ir.Node) -> Iterator[ir.Node]:
-    yield node
+def _graphs_in(node: ir.Node) -> Iterator[ir.Graph]:
     for graph in subgraphs_of(node):
+        yield graph
         for inner in graph:
-            yield from _subtree(inner)
+            yield from _graphs_in(inner)
 
 
 class Case:
@@ -54,6 +54,7 @@ class Case:
         self.model, self.feeds, self.file = model, feeds, file
         self.graph = model.graph
         self.body = Body(model)
+        self.opset = model.opset_imports.get("", USUAL_OPSET)
         self.outputs = list(self.graph.outputs)
         self.nodes = needed_nodes(self.graph, self.outputs)
         self.fed = {value: feeds[value.name or ""] for value in self.graph.inputs if value.name in feeds}
@@ -94,8 +95,10 @@ class Case:
         return node.op_identifier() in self.model.functions or any(True for _ in subgraphs_of(node))
 
     def value_of(self, value: ir.Value | None) -> Any:
-        if value is None or value in self.values:
-            return value and self.values[value]
+        if value is None:
+            return None
+        if value in self.values:
+            return self.values[value]
         return None if value.const_value is None else value.const_value.numpy()
 
     def cut(
@@ -119,20 +122,13 @@ class Case:
                 chosen.update(filter(None, (value.producer() for value in unfrozen)))
         ordered = [node for node in self.nodes if node in chosen]
         read = {value for node in ordered for value in reads_of(node)}
-        ends = [
-            value
-            for node in ordered
-            for value in results_of(node)
-            if value in keep
-            or (
-                value not in read and (value.uses() or value.is_graph_output()) and node.op_type != "Constant"
-            )
-        ]
-        outputs = [
-            value
-            for value in ends
-            if is_portable(values.get(value)) or value.is_graph_output() or value not in values
-        ]
+
+        def is_end(value: ir.Value, node: ir.Node) -> bool:
+            is_used = bool(value.uses()) or value.is_graph_output()
+            return value in keep or (is_used and value not in read and node.op_type != "Constant")
+
+        ends = [value for node in ordered for value in results_of(node) if is_end(value, node)]
+        outputs = [v for v in ends if is_portable(values.get(v)) or v.is_graph_output() or v not in values]
         source = _Source(self.body, values, self.constants.__contains__, loose)
         piece, copies = source.extract(ordered, outputs or ends or results_of(ordered[-1]))
         if not instead:

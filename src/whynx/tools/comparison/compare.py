@@ -95,7 +95,7 @@ def conclude(inquiry: Inquiry) -> Comparison:
         )
     else:
         result = _all_clear(inquiry)
-    return replace(result, notes=(*result.notes, *(Note("note", text) for text in examiner.notes)))
+    return replace(result, notes=(*result.notes, *examiner.notes))
 
 
 def describe(examiner: Examiner, trial: Trial, *, minimal: bool = True) -> Comparison:
@@ -108,7 +108,7 @@ def describe(examiner: Examiner, trial: Trial, *, minimal: bool = True) -> Compa
         result = _begin(examiner, trial.failure.kind, f"{peer} {_DEEDS[trial.failure.kind]} {subject}")
         result = replace(result, failure=trial.failure)
     else:
-        difference = trial.first("fault") or trial.first("narrowing")
+        difference = trial.first_wrong()
         assert difference is not None
         found = evidence.mismatch_of(difference)
         if difference.cause == "narrowing":
@@ -127,8 +127,13 @@ def describe(examiner: Examiner, trial: Trial, *, minimal: bool = True) -> Compa
     if len(nodes) > 1 and minimal:
         notes.append(Note("group", "with any one of these nodes left out, the fault is gone"))
     diagnostic = diagnose(case)
-    blamed = replace(result, blame="model" if diagnostic else "peer", diagnostic=diagnostic)
-    return replace(blamed, nodes=nodes, notes=tuple(notes))
+    return replace(
+        result,
+        blame="model" if diagnostic else "peer",
+        diagnostic=diagnostic,
+        nodes=nodes,
+        notes=tuple(notes),
+    )
 
 
 def _begin(examiner: Examiner, verdict: Verdict, headline: str) -> Comparison:
@@ -159,14 +164,14 @@ def _effect(whole: Trial, part: Trial) -> Iterator[Note]:
             "effect", f"it changes {listed(names)}" if names else "with these inputs, no output changes"
         )
     elif part.failure is None:
-        said = whole.failure.message.splitlines() or [""]
-        yield Note("effect", f"the whole model ends in a {whole.failure.kind}: {' '.join(said)}")
+        said = " ".join(whole.failure.lines())
+        yield Note("effect", f"the whole model ends in a {whole.failure.kind}: {said}")
 
 
 def _failure_of_no_node(inquiry: Inquiry, failure: Failure) -> Comparison:
     examiner, loaded = inquiry.examiner, inquiry.loaded
     diagnostic = inquiry.diagnostic or next((w for w in loaded.warnings if w.code == MISLEADING_NAME), None)
-    opset = inquiry.whole.case.model.opset_imports.get("", 13)
+    opset = inquiry.whole.case.opset
     if examiner.takes_nothing:
         subject, why = f"even one Relu at opset {opset}", "it may not know this opset, or not be set up right"
     else:

@@ -11,6 +11,8 @@ import onnx_ir as ir
 from whynx.interpreter import Body
 from whynx.interpreter.bodies import subgraphs_of
 
+USUAL_OPSET = 13  # for a model that imports none, as one of ai.onnx.ml alone
+
 
 @dataclass(frozen=True)
 class Place:
@@ -48,7 +50,7 @@ def assemble(like: ir.Model, graph: ir.Graph, opsets: Mapping[str, int]) -> ir.M
     domains = {"", "ai.onnx", *(domain for domain, _, _ in used)}
     graph.opset_imports.update({name: version for name, version in opsets.items() if name in domains})
     if "ai.onnx" not in opsets:
-        graph.opset_imports.setdefault("", 13)  # for a model of ai.onnx.ml alone
+        graph.opset_imports.setdefault("", USUAL_OPSET)
     functions = [function for key, function in like.functions.items() if key in used]
     # Before IR version 4 every initializer had to be an input too.
     return ir.Model(graph, ir_version=max(like.ir_version, 4), functions=functions, producer_name="whynx")

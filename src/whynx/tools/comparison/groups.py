@@ -32,10 +32,11 @@ class Minimiser(Generic[Evidence]):
         self._attempt([node for node in self.nodes if node.op_type != "Constant"])
         self._drop_the_end()
         self._attempt(self._leading_to(self.nodes[-1]))
-        for self._loose in (False, True):  # a fault may need sizes that the peer does not know
+        for loose in (False, True):  # a fault may need sizes that the peer does not know
+            self._loose = loose
             self._drop_the_start()
             self._drop_chunks()
-            self._loose = False
+        self._loose = False
         if self.best is not None and any(value.uses() for value in self._keep):
             self._keep = ()
             self._attempt(self.nodes, again=True)

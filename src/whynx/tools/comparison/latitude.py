@@ -10,6 +10,7 @@ import numpy as np
 
 from whynx.interpreter import Step
 from whynx.ops.base import Operator
+from whynx.ops.operands import filled
 from whynx.shapes import FLOAT32, Array, DType
 from whynx.shapes.elements import is_float, is_integer
 from whynx.tools.comparison.closeness import epsilon, is_real, mismatch
@@ -69,7 +70,7 @@ def is_allowed(step: Step, operands: Sequence[Any], ours: Sequence[Any], theirs:
         return _is_greedy(operator, operands, theirs[0])
     if any(given is not None and given.shape != own.shape for own, given in zip(ours, theirs)):
         return False
-    data, values, indices = operands[0], *[*theirs, None][:2]
+    data, (values, indices) = operands[0], filled(theirs, 2)
     if step.node.op_type == "MaxPool":
         chosen = (
             data.take(indices, mode="clip") if indices is not None and not operator.storage_order else None

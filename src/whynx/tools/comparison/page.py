@@ -71,9 +71,8 @@ def _graph(nodes: Sequence[Neighbour]) -> str:
         centres.append((x, y))
         for from_x, from_y in (centres[index] for index in node.reads):
             top = from_y + BOX_HEIGHT
-            swing = (
-                BOX_WIDTH if y - from_y > ROW and abs(x - from_x) < BOX_WIDTH else 0
-            )  # round the rows between
+            passes_rows = y - from_y > ROW and abs(x - from_x) < BOX_WIDTH
+            swing = BOX_WIDTH if passes_rows else 0  # round the boxes between
             middle = (top + y) / 2
             edges.append(
                 f'<path d="M{from_x} {top}C{from_x + swing} {middle} {x + swing} {middle} {x} {y}"/>'

@@ -124,7 +124,7 @@ class Comparison:
                 others = f", and {self.mismatch.count - 1:,} more differ" if self.mismatch.count > 1 else ""
                 yield Note("worst", f"{where} is {sample.actual}, not {sample.expected}{others}")
         if self.failure is not None:
-            lines = [line.strip() for line in self.failure.message.splitlines() if line.strip()]
+            lines = self.failure.lines()
             if len(lines) > MESSAGE_LINES:
                 lines[MESSAGE_LINES // 2 : 1 - MESSAGE_LINES // 2] = ["…"]
             yield from (Note("peer said", line) for line in lines)

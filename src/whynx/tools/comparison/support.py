@@ -13,6 +13,7 @@ from whynx.formats import Weight
 from whynx.interpreter import Scope
 from whynx.interpreter.bodies import needed_nodes, subgraphs_of
 from whynx.peers import Failure
+from whynx.rewrites.repairs.editing import enter_both_branches
 from whynx.shapes import Info
 from whynx.shapes.elements import onnx_type
 from whynx.tools.comparison.case import Case, outer_reads, results_of
@@ -21,7 +22,7 @@ from whynx.tools.comparison.trials import Examiner
 from whynx.tools.inputs import gather_feeds
 
 
-@dataclass
+@dataclass(eq=False)
 class Kind:
     """Nodes that one question to the peer settles: the same operator, attributes, types and ranks."""
 
@@ -52,7 +53,7 @@ def refused_kinds(examiner: Examiner, model: ir.Model) -> Iterator[tuple[Kind, F
             yield from sift(kinds[: len(kinds) // 2])
             yield from sift(kinds[len(kinds) // 2 :])
 
-    kinds = list(_kinds(analyse(model)))
+    kinds = _kinds(analyse(model))
     plain = [kind for kind in kinds if not list(subgraphs_of(kind.node))]
     refused = list(sift(plain)) if plain else []
     yield from refused
@@ -64,7 +65,7 @@ def refused_kinds(examiner: Examiner, model: ir.Model) -> Iterator[tuple[Kind, F
                 yield found
 
 
-def _kinds(root: Scope) -> Iterator[Kind]:
+def _kinds(root: Scope) -> list[Kind]:
     kinds: dict[object, Kind] = {}
     for scope in root.walk():
         within: list[str] = []
@@ -74,9 +75,7 @@ def _kinds(root: Scope) -> Iterator[Kind]:
             outer = outer.parent
         invalid = {fault.site.node for fault in scope.faults}
         for node in needed_nodes(scope.body.graph, scope.body.graph.outputs):
-            for graph in subgraphs_of(node) if node.op_type == "If" else ():
-                if (node, graph) not in scope.children:  # the analysis skips a branch that no run takes
-                    scope.enter(node, scope.body.subgraph(graph), ())
+            enter_both_branches(scope, node)
             kind = Kind(node, scope)
             untyped = any(_type_of(info) is None for info in kind.operands)
             if untyped or node in invalid or node.op_identifier() in scope.body.model.functions:
@@ -92,7 +91,7 @@ def _kinds(root: Scope) -> Iterator[Kind]:
             kind = kinds.setdefault(key, kind)
             kind.members.append(node)
             kind.places.append(replace(place_of(node), within=tuple(within)))
-    return iter(kinds.values())
+    return list(kinds.values())
 
 
 def _type_of(info: Info) -> ir.TypeProtocol | None:

@@ -15,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from whynx.diagnostics import Note
 from whynx.formats import save_model, to_proto
 from whynx.peers import Failure, Peer
 from whynx.tools.comparison.case import Case
@@ -44,6 +45,10 @@ class Trial:
     def first(self, cause: Cause) -> Difference | None:
         return next((each for each in self.differences() if each.cause == cause), None)
 
+    def first_wrong(self) -> Difference | None:
+        """The difference that a report is about."""
+        return self.first("fault") or self.first("narrowing")
+
 
 def is_like(failure: Failure | None, other: Failure, likeness: float) -> bool:
     """Whether two failures are one, once names, numbers and paths are left out of their messages."""
@@ -58,7 +63,7 @@ class Examiner:
 
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.takes_nothing = False  # not even one Relu, at this model's opset
         self._ir_version: int | None = None
         self._inline = False
@@ -67,7 +72,7 @@ class Examiner:
     def run(self, case: Case, *, load_only: bool = False) -> Trial:
         with self._file(case) as path:
             names = [value.name or "" for value in case.outputs]
-            outcome = self.peer.load(path) or [] if load_only else self.peer.run(path, case.feeds, names)
+            outcome = (self.peer.load(path) or []) if load_only else self.peer.run(path, case.feeds, names)
         if isinstance(outcome, Failure):
             outcome = replace(outcome, message=outcome.message.replace(str(path.absolute()), "model.onnx"))
         return Trial(case, outcome)
@@ -77,32 +82,33 @@ class Examiner:
         trial = self.run(case, load_only=load_only)
         if not self._is_turned_away(trial):
             return trial
-        newest = max(case.model.ir_version, OLDEST_IR_VERSION)
+        newest, opset = max(case.model.ir_version, OLDEST_IR_VERSION), case.opset
         for version in range(newest, OLDEST_IR_VERSION - 1, -1):
-            if self.takes(case.model, version):
+            if self.takes(version, opset):
                 if version < newest:
                     self._ir_version = version
-                    self.notes.append(
-                        f"it refuses IR version {newest}, so it got the model as version {version}"
-                    )
+                    text = f"it refuses IR version {newest}, so it got the model as version {version}"
+                    self.notes.append(Note("note", text))
                     trial = self.run(case, load_only=load_only)
                 break
         else:
             self.takes_nothing = True
             return trial
         if case.model.functions and self._is_turned_away(trial):
-            lacks_functions = not self.takes(case.model, newest, function=True)
+            lacks_functions = not self.takes(newest, opset, function=True)
             self._inline = True
             inlined = self.run(case, load_only=load_only)
             self._inline = lacks_functions or not self._is_turned_away(inlined)
             if self._inline:
-                self.notes.append("it refuses the model's local functions, so it got them inlined")
+                self.notes.append(
+                    Note("note", "it refuses the model's local functions, so it got them inlined")
+                )
                 return inlined
         return trial
 
-    def takes(self, like: ir.Model, ir_version: int, *, function: bool = False) -> bool:
-        """Whether the peer runs a single Relu, at the opset of `like`."""
-        return self.run(_probe(like, ir_version, function)).failure is None
+    def takes(self, ir_version: int, opset: int, *, function: bool = False) -> bool:
+        """Whether the peer runs a single Relu. With `function`, that stands in a local function."""
+        return self.run(_probe(ir_version, opset, function)).failure is None
 
     def adapted(self, model: ir.Model) -> ir.Model:
         """The model as the peer gets it."""
@@ -124,8 +130,9 @@ class Examiner:
     def _is_turned_away(self, trial: Trial) -> bool:
         """A command cannot tell loading from running."""
         failure = trial.failure
-        at_load = failure is not None and (failure.stage == "load" or "command" in self.peer.spec.options)
-        return failure is not None and at_load and failure.kind == "refusal"
+        if failure is None or failure.kind != "refusal":
+            return False
+        return failure.stage == "load" or "command" in self.peer.spec.options
 
     @contextmanager
     def _file(self, case: Case) -> Iterator[Path]:
@@ -147,13 +154,11 @@ class Examiner:
                 file.unlink(missing_ok=True)
 
 
-def _probe(like: ir.Model, ir_version: int, function: bool) -> Case:
-    opsets = {"": like.opset_imports.get("", 13)}
-
+def _probe(ir_version: int, opset: int, function: bool) -> Case:
     def graph(domain: str, op_type: str) -> ir.Graph:
         x, y = (ir.val(name, ir.DataType.FLOAT, ir.Shape([1])) for name in "xy")
         node = ir.Node(domain, op_type, [x], outputs=[y])
-        return ir.Graph([x], [y], nodes=[node], name="probe", opset_imports={domain: 1, **opsets})
+        return ir.Graph([x], [y], nodes=[node], name="probe", opset_imports={domain: 1, "": opset})
 
     functions = [ir.Function("local", "Probe", graph=graph("", "Relu"), attributes=[])] if function else []
     main = graph("local", "Probe") if function else graph("", "Relu")

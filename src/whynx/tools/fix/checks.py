@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,16 @@ def check_structure(job: Job) -> None:
             raise Diagnostic.together([refused, *others]).error()
 
 
-def _complaint(job: Job) -> str | None:
+@contextmanager
+def _saved(job: Job) -> Iterator[Path]:
+    """The checks see the model as it will be written."""
     with tempfile.TemporaryDirectory(prefix="whynx-") as folder:
         save_model(job.model, path := Path(folder, "model.onnx"))
+        yield path
+
+
+def _complaint(job: Job) -> str | None:
+    with _saved(job) as path:
         try:
             onnx.checker.check_model(path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -58,11 +66,9 @@ def _complaint(job: Job) -> str | None:
 
 def check_with_runs(job: Job, peer: Peer | None) -> None:
     job.checks.append("onnx's full checker takes it")
-    with tempfile.TemporaryDirectory(prefix="whynx-") as folder:
-        save_model(job.model, path := Path(folder, "model.onnx"))
-        with warnings.catch_warnings(record=True) as raised:
-            warnings.simplefilter("always")
-            session = InferenceSession(path)
+    with _saved(job) as path, warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        session = InferenceSession(path)
     messages = (item.message for item in raised if isinstance(item.message, WhynxWarning))
     job.diagnostics += filter(None, (message.diagnostic for message in messages))
     original = None if diagnose_model(job.original) else _answered(job, job.exported)
@@ -78,7 +84,8 @@ def check_with_runs(job: Job, peer: Peer | None) -> None:
             raise refusal(WOULD_GUESS, headline, error.diagnostic) from None
         cause = Note("because", error.diagnostic.headline)
         job.warn(Diagnostic(UNPROVEN, "the model does not run on made-up inputs", (cause,), ("give INPUTS",)))
-        job.checks += [] if peer is None else [f"{peer.title} loads it"]
+        if peer is not None:
+            job.checks.append(f"{peer.title} loads it")
         return
     job.checks.append("whynx runs it")
     if original is None:
@@ -126,13 +133,9 @@ def _check_other_size(
 ) -> dict[str, Any]:
     """Run at another size. Where that is a larger batch, each part of it must get the original's answer."""
     where, count = f"{freed.name} = {freed.other}", freed.other // freed.size
-    parts = (
-        [_answered(job, _shuffled(job.exported, freed, i)) or original for i in range(count)]
-        if original
-        else []
-    )
+    turns = (_shuffled(job.exported, freed, turn) for turn in range(count))
+    cases = [_answered(job, turn) or original for turn in turns] if original else []
     feeds = resized(job.exported, freed.axes, freed.other)
-    cases = [part for part in parts if part is not None]
     if cases and len({axis.name for axis in freed.axes}) == len(freed.axes):
         feeds |= {a.name: np.concatenate([case.feeds[a.name] for case in cases], a.axis) for a in freed.axes}
     outputs = _run(session, feeds, where)

@@ -47,9 +47,8 @@ def open_job(loaded: LoadedModel) -> Job:
         job.record(
             "rename_duplicates", f"rename {listed(map(short, renamed))} where a subgraph defines it again"
         )
-    job.diagnostics += (
-        each for each in loaded.warnings if each.code != MISLEADING_NAME
-    )  # the name is mended
+    # The new file does not have the old one's name.
+    job.diagnostics += (each for each in loaded.warnings if each.code != MISLEADING_NAME)
     return job
 
 

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from whynx.diagnostics import Code, Diagnostic, Dimension, WhynxError
-from whynx.explain import FeedChecker, run_explained
 from whynx.formats import LoadedModel
-from whynx.interpreter import Interpreter
 from whynx.rewrites.repairs.editing import CannotRepair
 
 
@@ -72,11 +70,3 @@ def refusing(code: Code, what: str, *help: str) -> Iterator[None]:
         yield
     except CannotRepair as reason:
         raise refusal(code, f"{what}: {reason}", help=help) from None
-
-
-def outcome(model: ir.Model, feeds: dict[str, Any]) -> list[Any] | Diagnostic:
-    """The interpreter's outputs, or why there are none."""
-    try:
-        return run_explained(Interpreter(model), FeedChecker(model).accept(feeds))
-    except WhynxError as error:
-        return error.diagnostic

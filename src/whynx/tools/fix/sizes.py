@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from whynx.diagnostics import Diagnostic, Dimension
+from whynx.diagnostics import Diagnostic, Dimension, WhynxError
 from whynx.diagnostics.codes.repairs import STAYS_BAKED
 from whynx.diagnostics.notices import bad_argument
+from whynx.explain import FeedChecker, run_explained
 from whynx.explain.words import counted, listed, short
+from whynx.interpreter import Interpreter
 from whynx.rewrites.repairs.annotations import refresh_annotations
 from whynx.rewrites.repairs.dynamic import make_dynamic, name_axes
 from whynx.rewrites.repairs.structure import drop_unread
-from whynx.tools.fix.job import Freed, Job, outcome, refusal, refusing
+from whynx.tools.fix.job import Freed, Job, refusal, refusing
 from whynx.tools.fix.standard import make_editable
 
 Axes = Mapping[tuple[str, int], str]
@@ -55,8 +57,8 @@ def _join(model: ir.Model, groups: Groups, label: str, axis: Dimension) -> list[
     """Axes that the model declares under one name go together. Gives the group of `axis`."""
     declared = _declared(model)
     label = next((name for name, axes in groups.items() if axis in axes), label)
-    names = {label, *[name for name in [declared.get(axis)] if isinstance(name, str)]}
-    kin = (other for other, name in declared.items() if name in names)
+    names = (label, declared.get(axis))
+    kin = (other for other, name in declared.items() if isinstance(name, str) and name in names)
     groups[label] = list(dict.fromkeys([*groups.get(label, ()), axis, *kin]))
     return groups[label]
 
@@ -113,7 +115,7 @@ def _is_free_already(job: Job, axes: list[Dimension], name: str, size: int) -> b
     declared = _declared(job.model)
     if size == 1 or any(isinstance(declared[axis], int) for axis in axes):
         return False
-    if isinstance(outcome(job.model, resized(job.exported, axes, size + 1)), Diagnostic):
+    if isinstance(_outcome(job.model, resized(job.exported, axes, size + 1)), Diagnostic):
         return False
     name_axes(job.model, axes, name)
     job.record("make_dynamic", f"call {listed(axes)} {name}: it is free already")
@@ -127,7 +129,7 @@ def _find_export(job: Job, groups: Groups) -> Diagnostic | None:
         if isinstance(size := declared[axis], int) and size > 0:
             job.exported = resized(job.exported, [axis], size)
     for _ in range(_MOST_BAKED):
-        result = outcome(job.model, job.exported)
+        result = _outcome(job.model, job.exported)
         if not isinstance(result, Diagnostic):
             return None
         repairs = [repair.arguments for repair in result.repairs if repair.kind == "make_dynamic"]
@@ -138,3 +140,11 @@ def _find_export(job: Job, groups: Groups) -> Diagnostic | None:
             job.exported = resized(job.exported, axes, repair["size"])
     assert isinstance(result, Diagnostic)
     return result
+
+
+def _outcome(model: ir.Model, feeds: dict[str, Any]) -> list[Any] | Diagnostic:
+    """The interpreter's outputs, or why there are none."""
+    try:
+        return run_explained(Interpreter(model), FeedChecker(model).accept(feeds))
+    except WhynxError as error:
+        return error.diagnostic

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from whynx.diagnostics import Diagnostic, Note
 from whynx.diagnostics.codes.repairs import NO_REWRITE
 from whynx.explain.words import counted
@@ -60,18 +58,14 @@ def _lower_versions(job: Job, examiner: Examiner) -> None:
     model, title = job.model, examiner.peer.title
     opset = model.opset_imports.get("", OLDEST_OPSET)
 
-    def takes(ir_version: int, opset: int) -> bool:
-        empty = ir.Graph([], [], nodes=[], opset_imports={"": opset})
-        return examiner.takes(ir.Model(empty, ir_version=ir_version), ir_version)
-
     versions = range(max(model.ir_version, OLDEST_IR_VERSION), OLDEST_IR_VERSION - 1, -1)
-    ir_version = next((version for version in versions if takes(version, OLDEST_OPSET)), None)
+    ir_version = next((version for version in versions if examiner.takes(version, OLDEST_OPSET)), None)
     if ir_version is None:
         raise refusal(NO_REWRITE, f"{title} does not run even a single Relu at opset {OLDEST_OPSET}")
     if ir_version < model.ir_version:
         job.record("ir_version", f"declare IR version {ir_version}, the newest that {title} takes")
         model.ir_version = ir_version
-    usable = next((n for n in range(opset, OLDEST_OPSET - 1, -1) if takes(ir_version, n)), opset)
+    usable = next((n for n in range(opset, OLDEST_OPSET - 1, -1) if examiner.takes(ir_version, n)), opset)
     if usable != opset:
         change_opset(job, usable)
 

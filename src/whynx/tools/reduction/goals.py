@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,20 +24,20 @@ from whynx.tools.comparison.trials import Examiner, Trial, is_like
 SAME_MESSAGE = 0.9
 
 
-class Goal:
+class Goal(ABC):
     """`best` is the smallest case so far that shows the fault. `on_step` hears of each."""
 
     def __init__(self, on_step: Callable[[Case], None]) -> None:
         self.best: Case | None = None
         self.on_step = on_step
 
+    @abstractmethod
     def isolate(self, loaded: LoadedModel, feeds: Mapping[str, Any]) -> None:
         """Find the fewest nodes that show the fault."""
-        raise NotImplementedError
 
+    @abstractmethod
     def accepts(self, case: Case, *, renamed: bool = False) -> bool:
         """Whether `case` has the same fault, in which event it becomes the best."""
-        raise NotImplementedError
 
     def _keep(self, case: Case) -> None:
         self.best = case
@@ -105,18 +106,12 @@ class OwnDiagnostic(Goal):
         self.diagnostic = next(diagnostic.each())
         self._keep(case)
         while case.nodes:
-            case = (
-                Minimiser(case, lambda cut: cut if self.accepts(cut) else None).minimise(case.stuck) or case
-            )
-            passes = [
-                inner
-                for node in case.nodes
-                if case.has_bodies(node)
-                for inner in case.passes(node, PASS_LIMIT)
-            ]
-            lifted = next(
-                filter(self.accepts, passes[-1:] + passes[:1]), None
-            )  # a run stops in its last pass
+            minimiser = Minimiser(case, lambda cut: cut if self.accepts(cut) else None)
+            case = minimiser.minimise(case.stuck) or case
+            holders = filter(case.has_bodies, case.nodes)
+            passes = [inner for node in holders for inner in case.passes(node, PASS_LIMIT)]
+            # A run stops in its last pass, so that is tried first.
+            lifted = next(filter(self.accepts, passes[-1:] + passes[:1]), None)
             if lifted is None:
                 return
             case = lifted
@@ -141,7 +136,7 @@ def _problem(diagnostic: Diagnostic | None, renamed: bool) -> object:
 
 def _symptom(trial: Trial, renamed: bool) -> object:
     """The node that is wrong, and the way in which it is."""
-    difference = trial.first("fault") or trial.first("narrowing")
+    difference = trial.first_wrong()
     if difference is None:
         return None
     node, sides = difference.value.producer(), (difference.expected, difference.actual)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from whynx.diagnostics import Diagnostic, Note
+from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.files import UNWRITABLE_FILE
 from whynx.diagnostics.codes.peers import NOTHING_TO_REDUCE
 from whynx.formats import LoadedModel, save_model, write_arrays, write_atomically
@@ -113,9 +113,8 @@ def _disguise(goal: Goal) -> tuple[str, ...]:
 def _write_comparison(result: Reduction, goal: PeerFault, folder: Path) -> Reduction:
     examiner, trial, peer = goal.examiner, goal.trial, goal.examiner.peer
     comparison = describe(examiner, trial, minimal=not result.interrupted)
-    notes = (*comparison.notes, *(Note("note", text) for text in examiner.notes))
-    comparison = replace(comparison, notes=notes, runs=result.runs)
-    model, wrong = examiner.adapted(trial.case.model), trial.first("fault") or trial.first("narrowing")
+    comparison = replace(comparison, notes=(*comparison.notes, *examiner.notes), runs=result.runs)
+    model, wrong = examiner.adapted(trial.case.model), trial.first_wrong()
     # The line about the peer holds a path on the user's machine.
     lines = [f"{label:<10} {text}" for label, text in comparison.details() if label != "peer"]
     lines += ["", *str(comparison.diagnostic).splitlines()] if comparison.diagnostic else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -22,9 +23,7 @@ _PLAIN = 9
 def shrink(case: Case, keeps_fault: Callable[[Case], bool]) -> Case:
     """Each pass starts again from its largest step whenever a step succeeds."""
     if case.size > 1:
-        while smaller := next(
-            (c for c, _ in zip(shortcuts(case), range(TRIAL_LIMIT)) if keeps_fault(c)), None
-        ):
+        while smaller := next(filter(keeps_fault, islice(shortcuts(case), TRIAL_LIMIT)), None):
             case = smaller
     for propose in (_smaller_shapes, _plainer_values):
         case = _run_pass(case, propose, keeps_fault)

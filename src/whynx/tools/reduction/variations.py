@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.formats import Weight, tensor_array
-from whynx.interpreter.bodies import needed_nodes, reads_of
+from whynx.rewrites.repairs.structure import drop_unread
 from whynx.shapes import Array
 from whynx.tools.comparison.case import Case, declare
 from whynx.tools.comparison.copies import Copier
@@ -69,14 +69,9 @@ def shortcuts(case: Case) -> Iterator[Case]:
 
 
 def _pruned(model: ir.Model, feeds: Mapping[str, Any]) -> Case:
-    for graph in reversed(list(model.graphs())):
-        needed = needed_nodes(graph, graph.outputs)
-        graph.remove([node for node in graph if node not in needed])
-        read = {*graph.outputs, *(value for node in needed for value in reads_of(node))}
-        for name in [name for name, value in graph.initializers.items() if value not in read]:
-            del graph.initializers[name]
-        if graph is model.graph:
-            graph.inputs[:] = [value for value in graph.inputs if value in read]
+    drop_unread(model)
+    model.graph.inputs[:] = [value for value in model.graph.inputs if value.uses() or value.is_graph_output()]
+    drop_unread(model)  # the defaults of the inputs that went
     names = {value.name for value in model.graph.inputs}
     return Case(model, {name: feed for name, feed in feeds.items() if name in names})
 

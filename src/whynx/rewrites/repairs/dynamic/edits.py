@@ -39,27 +39,24 @@ class Scaled:
     def write(self, new: Editor, node: ir.Node, source: ir.Value, axis: int) -> ir.Value:
         given, data = node.inputs[self.operand], node.inputs[0]
         assert given is not None and data is not None
+        # Each entry is a number, a new value, or None where it is to be read from the given shape.
         parts: list[Any] = list(self.known or [None] * (self.dims[0] if self.dims else 1))
+
+        def entry(number: int) -> ir.Value:
+            return new.constant([number] if self.dims else number)
 
         def part(index: int) -> Any:
             if parts[index] is None:
-                return new.Gather(given, new.constant([index])) if self.dims else given
-            return (
-                new.constant([parts[index]] if self.dims else parts[index])
-                if is_number(index)
-                else parts[index]
-            )
-
-        def is_number(index: int) -> bool:
-            return isinstance(parts[index], int)
+                return new.Gather(given, entry(index)) if self.dims else given
+            return entry(parts[index]) if isinstance(parts[index], int) else parts[index]
 
         for index, ratio in self.entries:
             if ratio.is_rest:
                 parts[index] = -1
                 continue
             whose, at = (source, axis) if ratio.axis is None else (data, ratio.axis)
-            size = new.Gather(new.Shape(whose), new.constant([at] if self.dims else at))
-            if is_number(index) and parts[index] % ratio.before == 0:
+            size = new.Gather(new.Shape(whose), entry(at))
+            if isinstance(parts[index], int) and parts[index] % ratio.before == 0:
                 parts[index] //= ratio.before
                 parts[index] = size if parts[index] == 1 else new.Mul(size, part(index))
             else:

@@ -44,7 +44,9 @@ class Sight(NamedTuple):
 def size_options(sight: Sight, freed: Ratio, seen: Collection[int]) -> list[Edit | None]:
     """`seen` are the sizes, at export, of the axes so far that are in proportion to the freed one."""
     node, index = sight.node, SIZED[sight.node.op_type]
-    old, new = (operands[index] if index < len(operands) else None for operands in sight[1:])
+    old, new = (
+        operands[index] if index < len(operands) else None for operands in (sight.before, sight.after)
+    )
     if not all(info is not None and info.is_constant and info.dtype == INT64 for info in (old, new)):
         return []
     assert old is not None and new is not None
@@ -57,10 +59,7 @@ def size_options(sight: Sight, freed: Ratio, seen: Collection[int]) -> list[Edit
         choices = [tuple((at, r) for r in sight.moved() if (at := (r.axis or 0) - shift) in baked), ()]
     else:
         choices = _sources(sight, entries, baked, freed, seen)
-    is_literal = (value := node.inputs[index]) is not None and ir.convenience.get_const_tensor(
-        value
-    ) is not None
-    known = tuple(entries) if is_literal else None
+    known = tuple(entries) if _literal(node.inputs[index]) is not None else None
     return [Scaled(index, choice, old.dims, known) if choice else None for choice in dict.fromkeys(choices)]
 
 
@@ -72,35 +71,36 @@ def _reshapes(sight: Sight, entries: list[int], baked: list[int], freed: Ratio) 
             tuple((at, r) for r in sight.moved() if (at := r.axis) in baked and entries[at] == r.before),
             (),
         ]
+    # The result's sizes: 0 copies the data's, and -1 takes what is left.
     sizes = [entry or (dims[i] if i < len(dims) else 1) for i, entry in enumerate(entries)]
     sizes = [math.prod(dims) // -math.prod(sizes) if size == -1 else size for size in sizes]
 
     def homes(ratio: Ratio) -> list[tuple[int, Ratio]]:
+        """The entries that could take this axis, the likeliest first, each with the size to follow."""
         axis = ratio.axis or 0
         start, ranked = math.prod(dims[:axis]), []
+        # Such as batch × heads, of which an entry may take just the batch.
         is_product = ratio.before > freed.before and ratio.before * freed.after == ratio.after * freed.before
         for i, size in enumerate(sizes):
-            own = math.prod(sizes[:i])
-            if own <= start * ratio.before and start <= own * size and size * ratio.after % ratio.before == 0:
-                overlaps = own < start * ratio.before and start < own * size
+            own_start = math.prod(sizes[:i])
+            touches = own_start <= start * ratio.before and start <= own_start * size
+            if touches and size * ratio.after % ratio.before == 0:
+                overlaps = own_start < start * ratio.before and start < own_start * size
                 follows = i not in baked and entries[i] != -1
-                is_same = (own, size) == (start, ratio.before)
+                is_same = (own_start, size) == (start, ratio.before)
                 splits_off = is_product and size == freed.before and (overlaps or size == 1)
                 rank = (not follows, not splits_off, not is_same, not overlaps, entries[i] != -1)
-                ranked.append((*rank, own != start, abs(i - axis), i))
-        # The axis may hold another free size too, so a part of it is not worked out from the whole.
-        rest = ratio._replace(is_rest=-1 not in entries and len(sight.moved()) == 1)
-        return [
-            (
-                i,
-                ratio
-                if sizes[i] >= ratio.before
-                else freed
-                if is_product and sizes[i] == freed.before
-                else rest,
-            )
-            for *_, i in sorted(ranked)
-        ]
+                ranked.append((*rank, own_start != start, abs(i - axis), i))
+
+        def followed(size: int) -> Ratio:
+            if size >= ratio.before:
+                return ratio
+            if is_product and size == freed.before:
+                return freed
+            # The axis may hold another free size too, so a part of it is not worked out from the whole.
+            return ratio._replace(is_rest=-1 not in entries and len(sight.moved()) == 1)
+
+        return [(i, followed(sizes[i])) for *_, i in sorted(ranked)]
 
     choices = itertools.islice(itertools.product(*map(homes, sight.moved())), _MOST_OPTIONS)
     return [*(tuple(pair for pair in choice if pair[0] in baked) for choice in choices), ()]
@@ -134,12 +134,16 @@ def _sources(
     return [(*forced, *((i, freed) for i in subset)) for subset in chosen]
 
 
+def _literal(value: ir.Value | None) -> ir.TensorProtocol | None:
+    return None if value is None else ir.convenience.get_const_tensor(value)
+
+
 def _written(sizes: ir.Value | None, count: int) -> list[bool]:
     """Which entries stand in the model as numbers. The others may follow another free size."""
     maker = None if sizes is None else sizes.producer()
     flags = []
     for part in maker.inputs if maker is not None and maker.op_type == "Concat" else [sizes]:
-        tensor = None if part is None else ir.convenience.get_const_tensor(part)
+        tensor = _literal(part)
         flags += [False] if tensor is None else [True] * tensor.size
     return flags if len(flags) == count else [False] * count
 
@@ -148,9 +152,9 @@ def constant_options(node: ir.Node, operands: Sequence[Info | None], freed: Rati
     """For a node whose operand was folded at export. They are tried only where the shapes do not fit."""
     for index, (value, info) in enumerate(zip(node.inputs, operands)):
         axes = [axis for axis, size in enumerate(info.dims or ()) if size == freed.before] if info else []
-        if value is None or info is None or not axes or SIZED.get(node.op_type) == index:
+        if info is None or not axes or SIZED.get(node.op_type) == index:
             continue
-        tensor = ir.convenience.get_const_tensor(value)
+        tensor = _literal(value)
         content = tensor.numpy() if tensor is not None else info.content if info.is_constant else None
         if content is None:
             continue

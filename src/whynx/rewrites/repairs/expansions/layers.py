@@ -153,8 +153,9 @@ def embed_layer_norm(new: Editor, site: Site) -> Any:
 def batch_first(new: Editor, site: Site) -> Any:
     if not site.attributes().get("layout"):
         raise CannotRepair("whynx has no other spelling for it")
+    with_batch = (0, 5, 6)  # X, initial_h and initial_c
     operands = [
-        new.Transpose(value, perm=[1, 0, 2]) if value is not None and index in (0, 5, 6) else value
+        new.Transpose(value, perm=[1, 0, 2]) if value is not None and index in with_batch else value
         for index, value in enumerate(site.node.inputs)
     ]
     attributes = site.attributes(without=("layout",))
