@@ -1,5 +1,7 @@
 """Data as pandas, Spark, polars and numpy save it, and data that is at fault."""
 
+import io
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -172,6 +174,24 @@ def _arrays(**arrays):
     return save
 
 
+def _with_header(old, new):
+    def save(path):
+        np.save(array := io.BytesIO(), ROWS)
+        with zipfile.ZipFile(path, "w") as archive:
+            for name in ("x.npy", "id.npy"):
+                archive.writestr(name, array.getvalue().replace(old, new))
+
+    return save
+
+
+def _with_deflate64(path):
+    """As Windows packs a large file."""
+    _arrays(x=ROWS, id=[1, 2, 3])(path)
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\1\2") + 10] = 9
+    path.write_bytes(content)
+
+
 def _cut(make):
     return lambda path: (make(path), path.write_bytes(path.read_bytes()[:-30]))
 
@@ -193,6 +213,10 @@ def _cut(make):
         (_files({"x": [["1", "2"]], "id": [1]}), "W0703", "but x takes float32"),
         (_arrays(x=ROWS, id=[1, 2]), "W0701", "x has 3 and id has 2"),
         (_arrays(x=ROWS, id=np.array([1, None, 3])), "W0703", "pickled objects"),
+        (_arrays(x=ROWS, id=np.arange(3).astype("datetime64[h]")), "W0701", "cannot be read"),
+        (_with_header(b"2), }", b"2 , }"), "W0701", "its header does not parse"),
+        (_with_header(b"(3, 2)", b"(3,-2)"), "W0701", "[3, -2] as a shape"),
+        (_with_deflate64, "W0701", "compression method"),
     ],
 )
 def test_data_at_fault_is_named_and_nothing_is_written(tmp_path, pairs, make, code, words):

@@ -1,5 +1,6 @@
 """How rows become batches, and how bad ones are set aside."""
 
+import gc
 import json
 
 import numpy as np
@@ -10,6 +11,7 @@ import whynx
 from tests.support.graphs import parse
 from tests.tools.batch.jobs import TABLE, clicks, embedding, negation, recommender, run
 from whynx.tools.batch.batches import Attempts
+from whynx.tools.batch.dataset import Block
 
 pytestmark = pytest.mark.filterwarnings("error::whynx.WhynxWarning")
 
@@ -45,6 +47,20 @@ def test_only_bad_rows_are_replayed(tmp_path, monkeypatch):
 
     assert run(tmp_path, embedding(), {"ids": ids})[0].rejected == 2
     assert replayed == [[51], [52]]
+
+
+def test_a_rejected_row_does_not_keep_its_block_until_a_collection(tmp_path):
+    def blocks():
+        return sum(type(item) is Block for item in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = blocks()
+        assert run(tmp_path, embedding(), {"ids": [1, 99] * 64}, batch_size=1)[0].rejected == 64
+        assert blocks() == before
+    finally:
+        gc.enable()
 
 
 def test_rows_of_equal_shape_share_a_batch_and_keep_their_order(tmp_path, monkeypatch):

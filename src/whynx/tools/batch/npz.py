@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 from whynx.diagnostics import Diagnostic
 from whynx.diagnostics.codes.batches import COLUMN_TYPE, NO_BATCHES
 from whynx.explain.words import listed
+from whynx.formats.arrays import read_npy_header
 from whynx.shapes import Array, DType
 from whynx.tools.batch.axes import fits, without
 from whynx.tools.batch.dataset import DataSet, Layout, reading, unreadable
@@ -63,17 +64,16 @@ class NpzData(DataSet):
                     help=(f"save them along axis {axes[1]}, and pass {option}",),
                 ).error()
             self._axes[name], self.count = axes[-1], each[axes[-1]]
-        self.schema = pa.schema(
-            (name, to_column(np.empty((0, *without(member.shape, self._axes[name])), member.dtype)).type)
-            for name, member in self._members.items()
-        )
+        self.schema = pa.schema((name, self._type_of(name)) for name in columns)
+
+    def _type_of(self, name: str) -> pa.DataType:
+        member = self._members[name]
+        with reading(self.path):  # Arrow lacks some of numpy's types, such as a time in hours
+            return to_column(np.empty((0, *without(member.shape, self._axes[name])), member.dtype)).type
 
     def _header(self, archive: zipfile.ZipFile, name: str) -> _Member:
         with archive.open(f"{name}.npy") as stream:
-            read = (
-                npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-            )
-            member = _Member(f"{name}.npy", *read(stream), stream.tell())
+            member = _Member(f"{name}.npy", *read_npy_header(stream), stream.tell())
         if member.dtype.kind not in "biufUSM":
             held = "pickled objects" if member.dtype.hasobject else member.dtype
             raise Diagnostic(

@@ -25,6 +25,7 @@ from whynx.diagnostics.codes.batches import OTHER_JOB
 from whynx.diagnostics.codes.files import UNWRITABLE_FILE
 from whynx.explain.words import listed
 from whynx.formats import write_atomically
+from whynx.formats.atomic import writing
 from whynx.tools.batch.causes import count_causes
 from whynx.tools.batch.records import Cause, Summary
 from whynx.tools.batch.scoring import Scored
@@ -69,7 +70,7 @@ class Store:
         """Take up what earlier runs of this job left."""
         self._job = json.loads(json.dumps({"version": VERSION, **identity}, default=str))
         self._schemas = answers, rejects
-        with _writing(self._folder):
+        with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             lock = filelock.FileLock(self._folder / _LOCK)
             try:
@@ -77,7 +78,7 @@ class Store:
             except filelock.Timeout:
                 raise Diagnostic(OTHER_JOB, f"another process is writing {self._output}").error() from None
         try:
-            with _writing(self._folder):
+            with writing(self._folder):
                 self._resume(overwrite)
             self._resumed_at, self._committed_at = self.done, time.monotonic()
             yield
@@ -178,7 +179,7 @@ class Store:
     def finish(self) -> Summary:
         self._commit()
         rejects = [path for path in map(_rejects_of, self._parts) if path.exists()]
-        with _writing(self._output):
+        with writing(self._output):
             causes = count_causes(map(_read, rejects))
             record = {
                 **self._job,
@@ -236,14 +237,3 @@ def _write(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     with write_atomically(path) as file, pq.ParquetWriter(file, schema, use_dictionary=texts) as writer:
         for table in filter(len, tables):
             writer.write_table(table)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = (error.strerror or str(error)).lower()
-        raise Diagnostic(
-            UNWRITABLE_FILE, f"{path} cannot be written: {reason}", facts={"file": str(path)}
-        ).error() from None
