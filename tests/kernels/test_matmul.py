@@ -15,7 +15,7 @@ from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import apply, operand
 from whynx.kernels.matmul import batched_matmul, matmul
 from whynx.kernels.packing import pack_weights, unpack_weights
-from whynx.kernels.tiles import multiply_cached_panel, multiply_panels, product_tile
+from whynx.kernels.tiles import multiply_panels, multiply_rows, product_tile
 
 EVERYTHING = Epilogue(
     apply(
@@ -29,6 +29,8 @@ EVERYTHING = Epilogue(
 
 def sizes(rng, count):
     yield from [(0, 3, 5), (3, 0, 5), (3, 5, 0), (1, 700, 300), (150, 1700, 70), (140, 30, 530)]
+    # Interleaved rows: the fewest, several passes, several slices of depth, and the deepest that fit or not.
+    yield from [(48, 1, 192), (49, 0, 200), (700, 21, 193), (133, 1301, 200), (97, 16352, 192), (50, 16353, 192)]
     for _ in range(count):
         yield tuple(int(2 ** rng.uniform(0, 7.5)) for _ in range(3))
 
@@ -103,6 +105,9 @@ def test_products_compile_for_every_target():
 @pytest.mark.parametrize("target", [cg.AVX512, cg.AVX2, cg.NEON], ids=lambda target: target.name)
 def test_the_tile_loops_keep_their_sums_in_registers(target):
     with cg.use_target(target):
-        streamed = multiply_panels.specialise(tile=product_tile())
-        cached = multiply_cached_panel.specialise(tile=query_tile(), dense_rows=True)
-    assert spills_in_hottest_block(streamed) == spills_in_hottest_block(cached) == 0
+        loops = [
+            *(multiply_panels.specialise(tile=product_tile(), interleaved=each) for each in (False, True)),
+            multiply_rows.specialise(tile=product_tile(), interleaved=False),
+            multiply_rows.specialise(tile=query_tile(), interleaved=True),
+        ]
+    assert list(map(spills_in_hottest_block, loops)) == [0] * len(loops)

@@ -143,7 +143,7 @@ def block_product(a, fields, scales, zeros, coding, threads, in_bytes=False):
     "coding", [Coding(4, 32), Coding(2, 16, cg.f16, "integer"), Coding(8, 256, cg.f32, "real")]
 )
 def test_block_products_match_the_expanded_matrix(coding):
-    for rows, depth, columns in [(1, 512, 130), (1, 37, 3), (2, 1, 1), (7, 515, 70), (270, 64, 17)]:
+    for rows, depth, columns in [(1, 512, 130), (1, 37, 3), (2, 1, 1), (7, 515, 70), (270, 64, 17), (140, 301, 195)]:
         fields, scales, zeros, matrix = coded_matrix(depth, columns, coding)
         for special in (0.0, np.inf, np.nan):
             a = rng.standard_normal((rows, depth), np.float32)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 from whynx import codegen as cg
 from whynx.codegen import Length, Pointer, Value, kernel
 from whynx.kernels.expressions import Expression, evaluate
-from whynx.kernels.walking import PerAxis, Place, interleaved, load_strided, offset, product, runs
+from whynx.kernels.walking import PerAxis, Place, places, load_strided, offset, product, runs
 
 # How an operand moves along the last axis: by one element, not at all, or by its stride.
 # An "immediate" operand is no tensor: its `data` word holds the bits of one number.
@@ -46,7 +46,7 @@ def elementwise(
                 for number, (each, how) in enumerate(zip(operands, access))
             ]
             fixed = [_fixed(row, how) for row, how in zip(rows, access)]
-            for place in interleaved(length, lanes, expression.cycles):
+            for place in places(length, lanes, expression.cycles):
                 values = [
                     _moving(row, each.strides[-1], how, place)
                     if value is None

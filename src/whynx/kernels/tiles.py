@@ -6,15 +6,20 @@ who call them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Index, Int, Pointer, Scalar, Value, kernel, loop
 
-_RUN = 192  # terms summed in a register. Runs are then added up, which rounds far less than one long sum.
+RUN = 192  # terms summed in a register. Runs are then added up, which rounds far less than one long sum.
 _VECTORS_FOR_ONE_ROW = 8  # one row has too few sums in a panel to hide the latency of an FMA
+GROUP = 4  # neighbours in a row that stay together when rows are interleaved
+MANY_ROWS = 48  # from here on, bands are full or nearly, and enough to share a panel's prefetches thinly
+
+# A tile's element in row i at depth k + step, where k is a multiple of the last argument.
+_Reader: TypeAlias = Callable[[int, Value, int, int], Value]
 
 
 class Tile(NamedTuple):
@@ -31,6 +36,22 @@ def product_tile() -> Tile:
     return Tile(6, 4 if cg.target().registers >= 32 else 2)
 
 
+class Bands:
+    """Rows cut into tiles. Heights differ by one at most, since a thin tile cannot keep the FMA units busy."""
+
+    def __init__(self, rows: Value, tile: Tile) -> None:
+        self.count = cg.ceil_div(rows, tile.rows)
+        self._height, self._taller = cg.divide_toward_zero(rows, self.count)
+
+    def __getitem__(self, number: Value) -> tuple[Value, Value]:
+        """That tile's first row, and its height."""
+        first = number * self._height + cg.smaller(number, self._taller)
+        return first, self._height + (number < self._taller).to(cg.i64)
+
+    def __iter__(self) -> Iterator[tuple[Value, Value]]:
+        return (self[number] for number in loop(self.count))
+
+
 class Matrix(NamedTuple):
     """Strides count elements."""
 
@@ -40,6 +61,34 @@ class Matrix(NamedTuple):
 
     def moved(self, row: Index, column: Index) -> Matrix:
         return self._replace(data=self.data + row * self.row_stride + column * self.column_stride)
+
+    def reader(self, height: int) -> _Reader:
+        rows = [self.data + i * self.row_stride for i in range(height)]
+        return lambda i, k, step, _: rows[i][(k + step) * self.column_stride]
+
+
+class Rows(NamedTuple):
+    """The left side of a product, whose rows are dense or else interleaved.
+
+    An interleaved band lies as [depth / GROUP, height, GROUP], from its first row times `stride` on. A tile
+    then reads one stream in place of six, which matters on a core that shares its caches with another thread.
+    """
+
+    data: Floats
+    stride: Int
+    total: Int
+
+    def band(self, row: Index, height: int, start: Value, *, interleaved: bool) -> _Reader:
+        """One of the `Bands`, from a step of depth on that is a multiple of `GROUP`."""
+        if not interleaved:
+            return Matrix(self.data, self.stride, cg.as_value(1)).moved(row, start).reader(height)
+        data = self.data + row * self.stride + start * height
+
+        def read(i: int, k: Value, step: int, unroll: int) -> Value:
+            place = k * height if unroll % GROUP == 0 else (k & -GROUP) * height + k % GROUP
+            return (data + place)[(step // GROUP * height + i) * GROUP + step % GROUP]
+
+        return read
 
 
 class Panels(NamedTuple):
@@ -68,111 +117,133 @@ class Upcoming(NamedTuple):
     row_stride: Int
 
 
+class _Prefetch(NamedTuple):
+    """A tile's share of the next panel: `pace` bytes for each step of depth, but no more than `fastest`."""
+
+    start: Pointer
+    pace: Value
+    fastest: int
+
+    def advance(self, k: Value, step: int) -> None:
+        lines = -(-self.fastest // cg.CACHE_LINE)
+        for line in range(lines if step % max(cg.CACHE_LINE // self.fastest, 1) == 0 else 0):
+            self.start.prefetch((k + step) * self.pace + self.pace * line // lines, level=2)
+
+
 @kernel
 def multiply_panels(
-    a: Floats,
-    a_stride: Int,
+    a: Rows,
     b: Panels,
     sums: Sums,
-    rows: Int,
+    start: Int,
     depth: Int,
     upcoming: Upcoming,
     *,
     tile: Tile,
+    interleaved: bool,
     weights: Scalar = cg.f32,
 ) -> None:
-    """sums[rows, b.panels * tile.width] = a[rows, depth] @ b, for weights that stream in from memory.
+    """sums[:, b.panels * tile.width] = a[:, start : start + depth] @ b, for weights that stream from memory.
 
     Each panel is prefetched during the one before it, and the upcoming one during the last.
+    `interleaved` also promises `MANY_ROWS`.
     """
-    left, data = Matrix(a, a_stride, cg.as_value(1)), b.data.of(weights)
-    done, together = cg.Variable(0), _VECTORS_FOR_ONE_ROW // tile.vectors
-    with cg.when(rows == 1):
-        for first in loop(0, b.panels - (together - 1), together):
-            panels = [data + (first + each) * b.stride for each in range(together)]
-            _multiply_tile(left, panels, sums.moved(0, first * tile.width), depth, Tile(1, tile.vectors))
-            done.value = first + together
-
-    pace = cg.ceil_div(tile.width * weights.size, cg.ceil_div(rows, tile.rows))
-    for number in loop(done.value, b.panels):
-        panel, column = data + number * b.stride, number * tile.width
+    b, bands = b._replace(data=b.data.of(weights)), Bands(a.total, tile)
+    done = 0 if interleaved else _multiply_only_row(a, b, sums, start, depth, tile)
+    heights = range(tile.rows - 1 if interleaved else 1, tile.rows + 1)
+    pace = cg.ceil_div(tile.width * weights.size, bands.count)
+    fastest = tile.width * weights.size // (MANY_ROWS // tile.rows if interleaved else 2)
+    for number in loop(done, b.panels):
+        panel, column = b.data + number * b.stride, number * tile.width
         ahead = cg.Variable(
             cg.select(number + 1 < b.panels, (panel + b.stride).address, upcoming.panel.address)
         )
-        for row, height in bands(rows, tile):
+        for row, height in bands:
             for i in loop(row, row + height):
                 for j, block in product(
                     range(0, tile.width, cg.CACHE_LINE // 4), (upcoming.results, upcoming.residual)
                 ):
                     block.prefetch(i * upcoming.row_stride + column + j, level=2)
-            prefetch = Pointer.at(ahead.value), pace
-            for case in cg.switch(height, range(1, tile.rows + 1)):
-                _multiply_tile(
-                    left.moved(row, 0),
-                    [panel],
-                    sums.moved(row, column),
-                    depth,
-                    Tile(case, tile.vectors),
-                    prefetch,
-                )
+            prefetch = _Prefetch(Pointer.at(ahead.value), pace, fastest)
+            for case in cg.switch(height, heights):
+                left, out = a.band(row, case, start, interleaved=interleaved), sums.moved(row, column)
+                _multiply_tile(left, [panel], out, depth, Tile(case, tile.vectors), prefetch)
             ahead.value += pace * depth
 
 
+def _multiply_only_row(a: Rows, b: Panels, sums: Sums, start: Value, depth: Value, tile: Tile) -> Value:
+    """A single row takes several panels at a time. Gives how many are done."""
+    together = _VECTORS_FOR_ONE_ROW // tile.vectors
+    done, row = cg.select(a.total == 1, b.panels // together * together, 0), a.band(0, 1, start, interleaved=False)
+    for first in loop(0, done, together):
+        panels = [b.data + (first + each) * b.stride for each in range(together)]
+        _multiply_tile(row, panels, sums.moved(0, first * tile.width), depth, Tile(1, tile.vectors))
+    return done
+
+
 @kernel
-def multiply_cached_panel(
-    a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int, *, tile: Tile, dense_rows: bool = False
+def multiply_rows(
+    a: Rows, panel: Floats, sums: Sums, wanted: Int, start: Int, depth: Int, *, tile: Tile, interleaved: bool
 ) -> None:
-    """sums[rows, tile.width] = a[rows, depth] @ panel, for a panel that was just written.
+    """sums[:wanted, tile.width] = a[:wanted, start : start + depth] @ panel, for a panel in the cache.
 
-    `dense_rows` promises that a's column stride is 1.
+    The last band is finished, even past the rows that are `wanted`.
     """
-    a = Matrix(a.data.of(cg.f32), a.row_stride, cg.as_value(1) if dense_rows else a.column_stride)
-    for row, height in bands(rows, tile):
+    for row, height in Bands(a.total, tile):
+        cg.break_if(row >= wanted)
         for case in cg.switch(height, range(1, tile.rows + 1)):
-            _multiply_tile(a.moved(row, 0), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))
+            left = a.band(row, case, start, interleaved=interleaved)
+            _multiply_tile(left, [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))
 
 
-def bands(rows: Value, tile: Tile) -> Iterator[tuple[Value, Value]]:
-    """Each tile's first row and height. Two middling tiles keep the FMA units busy; a thin one cannot."""
-    row = cg.Variable(0)
-    with cg.while_loop(lambda: row.value < rows):
-        left = rows - row.value
-        height = cg.select(left <= tile.rows, left, cg.smaller((left + 1) // 2, tile.rows))
-        yield row.value, height
-        row.value += height
+@kernel
+def multiply_strided(a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int, *, tile: Tile) -> None:
+    """sums[rows, tile.width] = a[rows, depth] @ panel, for a panel in the cache."""
+    a = a._replace(data=a.data.of(cg.f32))
+    for row, height in Bands(rows, tile):
+        for case in cg.switch(height, range(1, tile.rows + 1)):
+            _multiply_tile(a.moved(row, 0).reader(case), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))
 
 
 def _unrolling(tile: Tile) -> int:
     """Thin tiles wait for latency or memory anyway. In a long body of wide ones, LLVM spills the sums."""
-    return 1 if tile.rows < 4 else 2 if tile.vectors > 2 else 8 if tile.rows == 6 else 4
+    if tile.rows < 4 or cg.target().name == "neon":
+        return 1
+    return 2 if tile.vectors > 2 else 8 if tile.rows == 6 else 4
 
 
 def _multiply_tile(
-    a: Matrix,
+    a: _Reader,
     panels: list[Pointer],
     out: Sums,
     depth: Value,
     tile: Tile,
-    prefetch: tuple[Pointer, Value] | None = None,
+    prefetch: _Prefetch | None = None,
 ) -> None:
-    """A series of rank-1 updates. `prefetch` is where to start, and how many bytes to move on each step."""
-    lanes, rows = cg.lanes(), [a.data + i * a.row_stride for i in range(tile.rows)]
-    for first in loop(0, cg.larger(depth, 1), _RUN):
-        sums = cg.zeroed_registers(tile.rows, tile.vectors * len(panels))
-        steps = loop(first, cg.smaller(first + _RUN, depth), unroll=_unrolling(tile))
-        for copy, k in enumerate(steps):
+    """A series of rank-1 updates."""
+    lanes = cg.lanes()
+
+    def update(sums: cg.Registers, k: Value, unroll: int) -> None:
+        for step in range(unroll):
             weights = [
-                (panel + k * tile.width).load(j * lanes) for panel in panels for j in range(tile.vectors)
+                (panel + k * tile.width).load(step * tile.width + j * lanes)
+                for panel in panels
+                for j in range(tile.vectors)
             ]
-            if prefetch and (copy % 2 == 0 or tile.width > 16):
-                start, pace = prefetch
-                start.prefetch(k * pace, level=2)
-                if tile.width > 32:
-                    start.prefetch(k * pace + pace // 2, level=2)
-            for i, row in enumerate(rows):
-                value = cg.splat(row[k * a.column_stride])
+            if prefetch:
+                prefetch.advance(k, step)
+            for i in range(tile.rows):
+                value = cg.splat(a(i, k, step, unroll))
                 for j, weight in enumerate(weights):
                     sums[i, j] = cg.fma(value, weight, sums[i, j])
+
+    for first in loop(0, cg.larger(depth, 1), RUN):
+        sums, unroll = cg.zeroed_registers(tile.rows, tile.vectors * len(panels)), _unrolling(tile)
+        stop = cg.smaller(first + RUN, depth)
+        for k in loop(first, stop & -unroll, unroll):
+            update(sums, k, unroll)
+        for k in loop(stop & -unroll, stop) if unroll > 1 else ():
+            update(sums, k, 1)
         with cg.when((out.accumulate | first) != 0):
             for i, j in sums:
                 sums[i, j] += out.data.load(i * out.row_stride + j * lanes)

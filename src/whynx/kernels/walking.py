@@ -12,7 +12,7 @@ from whynx.codegen import Index, Int, Length, Pointer, Value
 PerAxis: TypeAlias = Annotated[tuple[Int, ...], Length(lambda rank: rank)]
 
 _LONG_CHAIN = 12
-_INTERLEAVED = 4
+_SIDE_BY_SIDE = 4
 
 
 def product(sizes: Sequence[Value]) -> Value:
@@ -29,6 +29,23 @@ def unravel(flat: Value, shape: Sequence[Value]) -> list[Value]:
         flat, index = cg.divide_toward_zero(flat, size)
         position.append(index)
     return [flat, *reversed(position)] if shape else []
+
+
+class Blocks(NamedTuple):
+    """`total` items cut into `pieces` even blocks, each starting at a multiple."""
+
+    total: Value
+    pieces: Value
+    multiple: int = 1
+
+    def block(self, number: Value) -> tuple[Value, Value]:
+        """Its first item, and how many it has."""
+        units = cg.ceil_div(self.total, self.multiple)
+        first, stop = (
+            cg.divide_toward_zero(units * each, self.pieces)[0] * self.multiple
+            for each in (number, number + 1)
+        )
+        return first, cg.smaller(stop, self.total) - first
 
 
 def runs(shape: Sequence[Value], start: Value, stop: Value) -> Iterator[tuple[Value, list[Value], Value]]:
@@ -80,13 +97,13 @@ class Place(NamedTuple):
         tensor.store(self.offset, value, count=self.active)
 
 
-def interleaved(length: Index, lanes: int, cycles: int) -> Iterator[Place]:
+def places(length: Index, lanes: int, cycles: int) -> Iterator[Place]:
     """Walk a row for a formula of that cost. A long chain of steps takes several vectors at once, since
     one alone would wait on each step's latency."""
     if cycles < _LONG_CHAIN:
         yield from (Place(start, lanes, count) for start, count in vectors(length, lanes))
         return
-    wide = _INTERLEAVED * lanes
+    wide = _SIDE_BY_SIDE * lanes
     bulk = cg.as_value(length) // wide * wide
     for start in cg.loop(0, bulk, wide):
         yield Place(start, wide, None)

@@ -18,9 +18,10 @@ from whynx.kernels.attention.problem import (
     masked,
     normaliser,
 )
-from whynx.kernels.movement import copy_bytes, transpose_block
+from whynx.kernels.interleaving import interleave_columns, interleave_rows, interleaved_stride
+from whynx.kernels.movement import transpose_block
 from whynx.kernels.packing import pack_panel
-from whynx.kernels.tiles import Tile, multiply_cached_panel
+from whynx.kernels.tiles import Rows, Tile, multiply_rows
 
 PANELS_PER_TASK = 16
 _KEY_BLOCK = 132  # even, a whole number of tiles, and with room for the usual 128
@@ -43,12 +44,12 @@ class _Panel(NamedTuple):
 def attend_in_panels(problem: Problem, options: Options) -> None:
     sizes, width = problem.sizes, query_tile().width
     state = cg.scratch(cg.f32, PANELS_PER_TASK * width * (2 * MAX_HEAD_SIZE + 2))
-    keys, values = (cg.scratch(cg.f32, _KEY_BLOCK * MAX_HEAD_SIZE) for _ in range(2))
 
     def panel_at(query: Value) -> _Panel:
         start = state + query * (sizes.depth + sizes.value_depth + 2)
         return _Panel(query, start + 2 * width, start + (2 + sizes.depth) * width, start, start + width)
 
+    _fetch(problem.q, sizes.queries, sizes.depth)
     for panel in map(panel_at, loop(0, sizes.queries, width)):
         _transpose_rows(
             problem.q.moved(row=panel.query), panel.queries, sizes.depth, sizes.queries - panel.query
@@ -62,13 +63,7 @@ def attend_in_panels(problem: Problem, options: Options) -> None:
     reach = problem.reach(options)
     visible = cg.smaller(reach + sizes.queries, sizes.keys)
     for first in loop(0, visible, _KEY_BLOCK):
-        # Rows far apart would fight over a few cache sets.
-        count = cg.smaller(visible - first, _KEY_BLOCK)
-        for key in loop(count):
-            copy_bytes(keys + key * sizes.depth, problem.k.row(first + key), 4 * sizes.depth)
-        transpose_block(
-            values, _KEY_BLOCK, problem.v.row(first), problem.v.row_stride, sizes.value_depth, count
-        )
+        keys, values = _interleaved_block(problem, first, cg.smaller(visible - first, _KEY_BLOCK))
         for panel in map(panel_at, loop(0, sizes.queries, width)):
             seen = cg.smaller(reach + panel.query + width, visible)
             with cg.when(seen > first):
@@ -83,19 +78,40 @@ def attend_in_panels(problem: Problem, options: Options) -> None:
         transpose_block(out.data, out.row_stride, panel.weighted, width, rows, sizes.value_depth)
 
 
+def _interleaved_block(problem: Problem, first: Value, count: Value) -> tuple[Rows, Rows]:
+    """Some keys, and the transpose of their values."""
+    sizes, tile = problem.sizes, query_tile()
+    room = int(interleaved_stride(_KEY_BLOCK) * interleaved_stride(MAX_HEAD_SIZE))
+    keys = Rows(cg.scratch(cg.f32, room), cg.as_value(interleaved_stride(sizes.depth)), count)
+    values = Rows(cg.scratch(cg.f32, room), cg.as_value(interleaved_stride(count)), sizes.value_depth)
+    k, v = problem.k.moved(row=first), problem.v.moved(row=first)
+    _fetch(k, count, sizes.depth)
+    interleave_rows.specialise(tile=tile).call(k.data, k.row_stride, keys, sizes.depth, 0, 1)
+    _fetch(v, count, sizes.value_depth)
+    interleave_columns.specialise(tile=tile).call(v.data, v.row_stride, values, count)
+    return keys, values
+
+
+def _fetch(head: Heads, rows: Value, columns: Value) -> None:
+    """A head's rows are too short and too far apart for the hardware to foresee."""
+    for row in loop(rows):
+        for column in loop(0, columns, cg.CACHE_LINE // 4):
+            head.row(row).prefetch(column, level=2)
+
+
 def _attend_to_block(
     problem: Problem,
     options: Options,
     panel: _Panel,
-    keys: Pointer,
-    values: Pointer,
+    keys: Rows,
+    values: Rows,
     first: Value,
     count: Value,
 ) -> None:
     sizes, width = problem.sizes, query_tile().width
-    multiply = multiply_cached_panel.specialise(tile=query_tile(), dense_rows=True)
+    multiply = multiply_rows.specialise(tile=query_tile(), interleaved=True)
     scores = cg.scratch(cg.f32, (_KEY_BLOCK + 1) * width)
-    multiply.call((keys, sizes.depth, 1), panel.queries, (scores, width, 0), count, sizes.depth)
+    multiply.call(keys, panel.queries, (scores, width, 0), count, 0, sizes.depth)
     peak = _mask_scores(scores, problem, options, panel.query, first, count)
     softmax = RunningSoftmax(panel.peak.load(lanes=width), panel.total.load(lanes=width), peak, options)
     if problem.masks:  # padding and a spelled-out causal mask hide the last keys from the whole panel
@@ -118,7 +134,7 @@ def _attend_to_block(
 
     with cg.when(first > 0):
         _scale_rows(panel.weighted, sizes.value_depth, softmax.decay)
-    multiply.call((values, _KEY_BLOCK, 1), scores, (panel.weighted, width, 1), sizes.value_depth, count)
+    multiply.call(values, scores, (panel.weighted, width, 1), sizes.value_depth, 0, count)
 
 
 def _mask_scores(

@@ -9,7 +9,6 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
 from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.products import (
-    EvenTiles,
     Piece,
     accumulate,
     is_cheap,
@@ -19,7 +18,6 @@ from whynx.kernels.convolution.products import (
     unrolled_steps,
 )
 from whynx.kernels.convolution.windows import (
-    Blocks,
     Image,
     Result,
     Table,
@@ -29,7 +27,8 @@ from whynx.kernels.convolution.windows import (
     most_windows,
 )
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
-from whynx.kernels.tiles import Tile
+from whynx.kernels.tiles import Bands, Tile
+from whynx.kernels.walking import Blocks
 
 # A task's weights, the next task's, and its pixels share the L2 cache.
 _WEIGHT_FLOATS = 24 << 10
@@ -127,7 +126,7 @@ def _convolve(
             steps = cg.ceil_div(count, tile.rows) * panels * (taps * filters.inputs // unrolled_steps())
             ahead.value = (wanted.data + task * share).address
             pace = cg.smaller(cg.ceil_div(4 * share, steps), 4 * width)
-        for window, height in EvenTiles(count, tile):
+        for window, height in Bands(count, tile):
             pixels, places = sources.skipping(window), [rows.at(0, window + i) for i in range(tile.rows)]
             for panel in loop(panels):
                 start = (first_panel + panel) * width

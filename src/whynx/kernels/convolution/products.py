@@ -55,19 +55,6 @@ def accumulate(
         update(k, 0)
 
 
-class EvenTiles:
-    """A loop over tiles' first rows and heights. Heights differ by one at most, so none is left thin."""
-
-    def __init__(self, rows: Value, tile: Tile) -> None:
-        self.count = cg.ceil_div(rows, tile.rows)
-        self._height, self._taller = cg.divide_toward_zero(rows, self.count)
-
-    def __iter__(self) -> Iterator[tuple[Value, Value]]:
-        for number in loop(self.count):
-            first = number * self._height + cg.smaller(number, self._taller)
-            yield first, self._height + (number < self._taller).to(cg.i64)
-
-
 class Piece(NamedTuple):
     """A vector of sums, and where it belongs in the result."""
 

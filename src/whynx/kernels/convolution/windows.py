@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Index, Int, Ints, Pointer, Value, kernel, loop
-from whynx.kernels.walking import product, unravel
+from whynx.kernels.walking import Blocks, product, unravel
 
 AXES = 4  # the batch, then three spatial axes; an axis that an image lacks has length 1
 MOST_TAPS = 4096
@@ -100,23 +100,6 @@ def locate_rows(result: Result, image: Image, first: Value, count: Value, patch:
     ]
     _fill.specialise().call(table, result.first, -1, axes, first, count)
     return table
-
-
-class Blocks(NamedTuple):
-    """`total` windows cut into `pieces` even blocks, each starting at a multiple."""
-
-    total: Value
-    pieces: Value
-    multiple: int = 1
-
-    def block(self, number: Value) -> tuple[Value, Value]:
-        """Its first window, and how many it has."""
-        units = cg.ceil_div(self.total, self.multiple)
-        first, stop = (
-            cg.divide_toward_zero(units * each, self.pieces)[0] * self.multiple
-            for each in (number, number + 1)
-        )
-        return first, cg.smaller(stop, self.total) - first
 
 
 def cut(total: Value, *, most: Index, wanted: Index, threads: Value, multiple: int = 1) -> Blocks:

@@ -16,7 +16,6 @@ from whynx.codegen import Floats, Int, Pointer, Value, fma, kernel, loop
 from whynx.kernels.convolution.direct import convolve
 from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.products import (
-    EvenTiles,
     Piece,
     accumulate,
     panel_vectors,
@@ -36,7 +35,7 @@ from whynx.kernels.convolution.transforms import (
 )
 from whynx.kernels.convolution.windows import Image, Result, Table, cut, locate_rows, locate_taps
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
-from whynx.kernels.tiles import Tile
+from whynx.kernels.tiles import Bands, Tile
 from whynx.kernels.walking import vectors
 
 FEWEST_CHANNELS, MOST_INPUTS = 12, 2048
@@ -191,7 +190,7 @@ def _multiply(
     width, size = tile.width, _DEPTH * tile.width + cg.CACHE_LINE // 4
     filters = cg.scratch(cg.f32, SPAN * size)
     pixel_plane, sum_plane = _plane(patches, _DEPTH), _plane(patches, width)
-    tiles = EvenTiles(patches, tile)
+    tiles = Bands(patches, tile)
     pace = cg.ceil_div(width * unrolled_steps(), tiles.count)
     for k in loop(0, inputs, _DEPTH):
         steps = cg.smaller(inputs - k, _DEPTH)

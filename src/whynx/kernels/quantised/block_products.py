@@ -6,26 +6,17 @@ One row meets the codes in registers. More rows share a slice of a panel that is
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Value, kernel, loop
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
-from whynx.kernels.matmul import BLOCK_COLUMNS, Grid, finish
+from whynx.kernels.grids import BLOCK_COLUMNS, BLOCK_ROWS, finish, parallel_blocks, repays_interleaving
 from whynx.kernels.quantised.blocks import Blocks, Coding
 from whynx.kernels.quantised.rounded_rows import RoundedRows, multiply_rounded
-from whynx.kernels.tiles import multiply_cached_panel, product_tile
+from whynx.kernels.tiles import Rows, multiply_rows, product_tile
 
-_BLOCK_ROWS = 132
 _SLICE = 192  # steps of depth that are expanded at a time
 _MANTISSA, _EXPONENT, _BIAS = 23, 0x7F800000, 127
-
-
-class _Left(NamedTuple):
-    data: Floats
-    stride: Int
-    rows: Int
-    depth: Int
 
 
 @kernel
@@ -48,31 +39,33 @@ def block_matmul(
 
     If `in_bytes`, the product is of `rounded`, which `round_rows` made of a.
     """
-    grid, blocks = Grid(1, rows, depth, columns, _BLOCK_ROWS), cg.ceil_div(depth, coding.block)
-    multiply = _multiply_panel.specialise(coding=coding, in_bytes=in_bytes)
-    for task in cg.parallel(grid.blocks, cycles=grid.cycles):
-        block, sums = grid.block(task), cg.scratch(cg.f32, _BLOCK_ROWS * BLOCK_COLUMNS)
-        left = _Left(a + block.row * a_stride, a_stride, block.rows, depth)
-        codes = rounded.moved(block.row * blocks, coding)
+    blocks, multiply = cg.ceil_div(depth, coding.block), _multiply_panel.specialise(coding=coding, in_bytes=in_bytes)
+    interleaved = cg.as_value(False) if in_bytes else repays_interleaving(rows, depth, columns)
+    for block, left in parallel_blocks(a, a_stride, rows, depth, columns, interleaved):
+        sums, codes = cg.scratch(cg.f32, BLOCK_ROWS * BLOCK_COLUMNS), rounded.moved(block.row * blocks, coding)
         for j in loop(0, block.columns, product_tile().width):
-            multiply.call(left, codes, b.moved((block.column + j) * blocks, coding), sums + j)
+            panel = b.moved((block.column + j) * blocks, coding)
+            multiply.call(left, interleaved.to(cg.i64), depth, codes, panel, sums + j)
         finish(sums, block, out, columns, epilogue, operands)
 
 
 @kernel
 def _multiply_panel(
-    a: _Left, rounded: RoundedRows, b: Blocks, sums: Floats, *, coding: Coding, in_bytes: bool
+    a: Rows, interleaved: Int, depth: Int, rounded: RoundedRows, b: Blocks, sums: Floats, *, coding: Coding, in_bytes: bool
 ) -> None:
     """The quick ways scale a block's sum, not its weights, so they leave infinities and NaN to the last."""
-    b, blocks = b.moved(0, coding), cg.ceil_div(a.depth, coding.block)
+    b, blocks = b.moved(0, coding), cg.ceil_div(depth, coding.block)
     if in_bytes:
-        multiply_rounded(rounded, b, sums, a.rows, blocks, coding)
-        cg.return_if(_are_finite(sums, a.rows))
+        multiply_rounded(rounded, b, sums, a.total, blocks, coding)
+        cg.return_if(_are_finite(sums, a.total))
     else:
-        with cg.when((a.rows == 1) & (a.depth % coding.block == 0)):
+        with cg.when((a.total == 1) & (depth % coding.block == 0)):
             sums.store(0, _multiply_row(a.data, b, blocks, coding))
             cg.return_if(_are_finite(sums, 1))
-    _multiply_expanded(a, b, sums, coding)
+    for expanded, k, steps in _expanded_slices(b, depth, coding):
+        for layout in [False] if in_bytes else cg.both_ways(interleaved != 0):
+            multiply = multiply_rows.specialise(tile=product_tile(), interleaved=layout)
+            multiply.call(a, expanded, (sums, BLOCK_COLUMNS, k), a.total, k, steps)
 
 
 def _are_finite(sums: Pointer, rows: cg.Index) -> Value:
@@ -96,8 +89,9 @@ def _multiply_row(a: Pointer, panel: Blocks, blocks: Value, coding: Coding) -> V
     return total.value
 
 
-def _multiply_expanded(a: _Left, panel: Blocks, sums: Pointer, coding: Coding) -> None:
-    tile, blocks = product_tile(), cg.ceil_div(a.depth, coding.block)
+def _expanded_slices(panel: Blocks, depth: Value, coding: Coding) -> Iterator[tuple[Pointer, Value, Value]]:
+    """The panel as floats, a slice at a time: with its first step of depth, and how many it has."""
+    tile, blocks = product_tile(), cg.ceil_div(depth, coding.block)
     at_once = -(-_SLICE // coding.block)
     expanded = cg.scratch(cg.f32, at_once * coding.block * tile.width)
     for start in loop(0, blocks, at_once):
@@ -108,10 +102,7 @@ def _multiply_expanded(a: _Left, panel: Blocks, sums: Pointer, coding: Coding) -
             for first, place, codes in _centred_codes(block, coding):
                 (out + first * tile.width).store(place * tile.width, codes * scale)
         k = start * coding.block
-        steps = cg.smaller(a.depth - k, at_once * coding.block)
-        multiply_cached_panel.specialise(tile=tile, dense_rows=True).call(
-            (a.data + k, a.stride, 1), expanded, (sums, BLOCK_COLUMNS, k), a.rows, steps
-        )
+        yield expanded, k, cg.smaller(depth - k, at_once * coding.block)
 
 
 def _centred_codes(block: Blocks, coding: Coding) -> Iterator[tuple[Value, int, Value]]:

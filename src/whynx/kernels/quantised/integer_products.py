@@ -11,9 +11,9 @@ from whynx import codegen as cg
 from whynx.codegen import Int, Int32s, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import Epilogue, EpilogueOperands
 from whynx.kernels.expressions import operand
-from whynx.kernels.matmul import BLOCK_COLUMNS, Grid, finish
+from whynx.kernels.grids import BLOCK_COLUMNS, Grid, finish
 from whynx.kernels.quantised.integer_weights import Dot
-from whynx.kernels.tiles import Tile, bands, product_tile
+from whynx.kernels.tiles import Tile, Bands, product_tile
 from whynx.kernels.walking import vectors
 
 INTEGER_SUMS = Epilogue(operand(0, cg.i32))
@@ -137,7 +137,7 @@ def _multiply_panel(
     tile, lanes = _integer_tile(), cg.lanes()
     step, (bounds, repeated, halves) = tile.width * dot.group, b.repeats
     pace, ahead = cg.ceil_div(step, cg.ceil_div(rows, tile.rows)), cg.Variable(words * step)
-    for row, height in bands(rows, tile):
+    for row, height in Bands(rows, tile):
         for case in cg.switch(height, range(1, tile.rows + 1)):
             products = cg.zeroed_registers(case, tile.vectors, cg.i32)
             starts = [a.words + (row + i) * a.stride for i in range(case)]

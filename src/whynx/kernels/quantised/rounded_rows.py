@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Int32s, Pointer, Value, kernel, loop
-from whynx.kernels.matmul import BLOCK_COLUMNS
+from whynx.kernels.grids import BLOCK_COLUMNS
 from whynx.kernels.quantised.blocks import Blocks, Coding
-from whynx.kernels.tiles import bands, product_tile
+from whynx.kernels.tiles import Bands, product_tile
 
 _RUN = 32  # steps of depth whose products still fit in narrow sums
 _TILE_ROWS = 4
@@ -62,7 +62,7 @@ def multiply_rounded(
     a: RoundedRows, panel: Blocks, sums: Pointer, rows: Value, blocks: Value, coding: Coding
 ) -> None:
     tile = product_tile()._replace(rows=_TILE_ROWS)
-    for row, height in bands(rows, tile):
+    for row, height in Bands(rows, tile):
         for case in cg.switch(height, range(1, tile.rows + 1)):
             out = sums + row * BLOCK_COLUMNS
             for i in range(case):

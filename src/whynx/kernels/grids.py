@@ -1,0 +1,103 @@
+"""A product's result, cut into the blocks that tasks compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from whynx import codegen as cg
+from whynx.codegen import Floats, Pointer, Value, loop
+from whynx.kernels.epilogues import Epilogue
+from whynx.kernels.interleaving import interleave_rows, interleaved_stride
+from whynx.kernels.tiles import MANY_ROWS, Rows, product_tile
+from whynx.kernels.walking import Blocks, places
+
+BLOCK_ROWS = 132
+BLOCK_COLUMNS = 64
+_MANY_COLUMNS = 192  # fewer do not repay interleaving
+_INTERLEAVED_FLOATS = 3 << 19
+
+
+class Block(NamedTuple):
+    row: Value
+    rows: Value
+    column: Value
+    columns: Value
+
+
+class Grid:
+    """Results cut into blocks of even height, numbered along their rows. They narrow to feed all threads."""
+
+    def __init__(self, matrices: cg.Index, rows: Value, depth: Value, columns: Value, tallest: int) -> None:
+        self._columns, tile = columns, product_tile()
+        self.cycles = matrices * product_cycles(rows, depth, columns)
+        self.down = Blocks(rows, cg.ceil_div(rows, tallest), tile.rows)
+        wide_blocks = matrices * self.down.pieces * cg.ceil_div(columns, BLOCK_COLUMNS)
+        self._width = cg.select(wide_blocks < 2 * cg.useful_threads(self.cycles) - 1, tile.width, BLOCK_COLUMNS)
+        self._across = cg.ceil_div(columns, self._width)
+        self.blocks = self.down.pieces * self._across
+
+    def block(self, number: Value) -> Block:
+        down, across = cg.divide_toward_zero(number, self._across)
+        column = across * self._width
+        return Block(*self.down.block(down), column, cg.smaller(self._columns - column, self._width))
+
+
+def product_cycles(rows: Value, depth: Value, columns: Value) -> Value:
+    """With few rows, the time goes to reading the other operand."""
+    return cg.larger(rows, 4) * (depth + 16) * columns // (2 * cg.lanes())
+
+
+def repays_interleaving(rows: Value, depth: Value, columns: Value) -> Value:
+    """If so, every block has `MANY_ROWS` too: even blocks are at least half of what fits."""
+    return (rows >= MANY_ROWS) & (columns >= _MANY_COLUMNS) & (_rows_that_fit(depth) >= 2 * MANY_ROWS)
+
+
+def _rows_that_fit(depth: Value) -> Value:
+    return _INTERLEAVED_FLOATS // cg.as_value(interleaved_stride(depth)) // product_tile().rows * product_tile().rows
+
+
+def parallel_blocks(
+    a: Floats, a_stride: Value, rows: Value, depth: Value, columns: Value, interleaved: Value
+) -> Iterator[tuple[Block, Rows]]:
+    """Share out the blocks of a product's result, each with its rows of `a`.
+
+    Rows are interleaved in passes, a block for each thread at a time, so that they are still in the cache.
+    """
+    tile, room = product_tile(), cg.scratch(cg.f32, _INTERLEAVED_FLOATS)
+    stride = cg.select(interleaved, interleaved_stride(depth), a_stride)
+    helpers = cg.useful_threads(product_cycles(rows, depth, columns))
+    at_once = cg.select(interleaved, cg.smaller(helpers * BLOCK_ROWS, _rows_that_fit(depth)), rows)
+    passes = Blocks(rows, cg.ceil_div(rows, at_once), tile.rows)
+    for top, height in map(passes.block, loop(passes.pieces)):
+        grid, source = Grid(1, height, depth, columns, BLOCK_ROWS), a + top * a_stride
+        with cg.when(interleaved):
+            parts = cg.ceil_div(helpers, grid.down.pieces)
+            for task in cg.parallel(grid.down.pieces * parts, cycles=height * depth // 2):
+                down, part = cg.divide_toward_zero(task, parts)
+                row, count = grid.down.block(down)
+                interleave_rows.specialise(tile=tile).call(
+                    source + row * a_stride, a_stride, (room + row * stride, stride, count), depth, part, parts
+                )
+        data = cg.select_pointer(interleaved, room, source)
+        for block in map(grid.block, cg.parallel(grid.blocks, cycles=grid.cycles)):
+            yield block._replace(row=top + block.row), Rows(data + block.row * stride, stride, block.rows)
+
+
+def finish(
+    sums: Pointer,
+    block: Block,
+    out: Pointer,
+    out_stride: Value,
+    epilogue: Epilogue,
+    operands: Sequence[Pointer],
+    origin: cg.Index = 0,
+) -> None:
+    for i in loop(block.rows):
+        row = block.row + i
+        for j, lanes, count in places(block.columns, cg.lanes(), epilogue.expression.cycles):
+            column = block.column + j
+            element = origin + row * out_stride + column
+            total = sums.load(i * BLOCK_COLUMNS + j, lanes=lanes)
+            result = epilogue.finish(total, operands, row=row, column=column, element=element, count=count)
+            out.of(epilogue.expression.scalar).store(element, result, count=count)
