@@ -106,6 +106,7 @@ ATTENTIONS = {
     "continued": attention(5, 21, [25, 9], do_rotary=1, bias=True),
     "window": attention(19, None, [18, 3], local_window_size=4),
     "window in decoding": attention(1, 21, [21, 2], local_window_size=4),
+    "soft cap": attention(5, 7, [11, 6], softcap=0.7, bias=True),
     "not causal": attention(5, 7, [11, 6], causal=0),
 }
 

@@ -3,11 +3,13 @@
 from contextlib import suppress
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 from tests.support.graphs import one_node, parse
+from tests.support.kernels import every_tiling  # noqa: F401
 from tests.support.plans import check_plan
 from whynx.diagnostics.faults import Fault
 from whynx.engine import Engine
@@ -110,6 +112,12 @@ ATTENTIONS = {
         "p = Softmax<axis=-1>(z) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)",
         True,
     ),
+    "scaled after its mask": (f"{PRODUCT} t = Add(s, mask) z = Mul(t, c) {WEIGH}", True),
+    "soft cap": (f"{PRODUCT} t = Div(s, c) u = Tanh(t) w = Mul(u, c) z = Add(w, mask) {WEIGH}", True),
+    "softmax in double": (
+        f"{PRODUCT} z = Cast<to=11>(s) d = Softmax(z) p = Cast<to=1>(d) y = MatMul(p, v)",
+        False,
+    ),
     "other axis": (f"{PRODUCT} p = Softmax<axis=2>(s) y = MatMul(p, v)", False),
     "weights used twice": (
         f"{PRODUCT} p = Softmax<axis=-1>(s) o = MatMul(p, v) t = ReduceMax(p) y = Add(o, t)",
@@ -132,6 +140,47 @@ def test_attention(name):
         model, feeds(2, 19, 3), feeds(1, 1, 140), feeds(2, 7, 9, with_specials), feeds(0, 2, 2)
     )
     assert ("attention" in kernels, "softmax" in kernels) == (is_fused, not is_fused)
+
+
+HALVES = {
+    "eager": f"{PRODUCT} t = Mul(s, c) z = Add(t, mask) {WEIGH}",
+    "softmax in float32": f"{PRODUCT} t = Div(s, c) u = Add(t, mask) z = Cast<to=1>(u) "
+    "w = Softmax<axis=-1>(z) p = CastLike(w, c) y = MatMul(p, v)",
+    "pytorch": "a = Mul(q, c) b = Transpose<perm=[0,1,3,2]>(k) kt = Mul(b, c) s = MatMul(a, kt) "
+    "z = Add(s, mask) p = Softmax<axis=-1>(z) n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)",
+    "operator": "y = Attention<softcap=9.0>(q, k, v, mask)",
+}
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-2), (ml_dtypes.bfloat16, 8e-2)])
+@pytest.mark.parametrize("name", HALVES)
+def test_attention_in_16_bits_keeps_masked_rows_and_overflows(name, dtype, tolerance):
+    inputs = QKV.rpartition(", ")[0].replace("float", np.dtype(dtype).name)
+    model = parse(f"g ({inputs}) => (y) {{ {HALVES[name]} }}", 23, c=dtype(0.6), zero=dtype(0))
+
+    def feeds(queries):
+        mask, q, k = np.zeros((3, 1, 1, 9)), normal(3, 4, queries, 8), normal(3, 4, 9, 8)
+        mask[0, ..., 5:] = mask[1] = ml_dtypes.finfo(dtype).min  # it swallows the scores
+        q[2, 0], k[2, 0, 3] = 300, 300
+        tensors = {"q": q, "k": k, "v": normal(3, 4, 9, 6), "mask": mask}
+        return {name: x.astype(dtype) for name, x in tensors.items()}
+
+    assert "attention" in check_plan(model, feeds(1), feeds(19), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("bias", [(1, 1), (8, 1, 7), (1, 5, 7), (8, 5, 7)])
+def test_attention_whose_products_merge_the_heads_with_the_batch(bias):
+    merged = "".join(f"{name}3 = Reshape({name}, {name}_shape) " for name in "qkv")
+    body = f"""{merged} kt = Transpose<perm=[0,2,1]>(k3) s = MatMul(q3, kt) t = Mul(s, c) u = Add(t, bias)
+        w = Reshape(u, scores) z = Add(w, mask) p = Softmax<axis=-1>(z) f = Reshape(p, flat)
+        o = MatMul(f, v3) y = Reshape(o, heads)"""
+    inputs = "float[2,4,5,8] q, float[2,4,7,8] k, float[2,4,7,6] v, float[2,1,1,7] mask"
+    shapes = {"q_shape": [8, 5, 8], "k_shape": [8, 7, 8], "v_shape": [8, 7, 6], "flat": [8, 5, 7]}
+    model = graph(inputs, body, c=0.4, bias=normal(*bias), scores=[2, 4, 5, 7], heads=[2, 4, 5, 6], **shapes)
+    feeds = {"q": normal(2, 4, 5, 8), "k": normal(2, 4, 7, 8), "v": normal(2, 4, 7, 6)}
+    kernels = kernels_of(model, {**feeds, "mask": normal(2, 1, 1, 7)})
+    assert "attention" in kernels and "batched_matmul" not in kernels
 
 
 def test_repeated_heads_are_read_in_place():
@@ -162,6 +211,18 @@ PACKAGED = {
         {**STANDARD, "outputs": 3, "is_causal": 1},
     ),
     "causal, more keys": (("Attention", X[:, :2], X[..., :12], X[..., 12:]), {**STANDARD, "is_causal": 1}),
+    "causal with a past, more keys": (
+        ("Attention", X[:, :2], X[..., :12], X[..., 12:], None, PAST, -PAST),
+        {**STANDARD, "outputs": 3, "is_causal": 1},
+    ),
+    "window": (
+        ("Attention", X, X[..., :12], X[..., 12:]),
+        {**STANDARD, "opset": 25, "left_window_size": 1, "right_window_size": 2},
+    ),
+    "cache lengths": (
+        ("Attention", X[:, :2], X[..., :12], X[..., 12:], None, None, None, np.int64([5, 1])),
+        {**STANDARD, "opset": 24, "is_causal": 1},
+    ),
     "boolean mask": (
         ("Attention", X, X[..., :12], X[..., 12:], PADDING[:, None, None] > 0),
         {**STANDARD, "scale": 0.2},
@@ -169,6 +230,10 @@ PACKAGED = {
     "projected": (
         ("Attention", X, normal(24, 36) / 4, normal(36), np.int32([3, 5])),
         {**MICROSOFT, "num_heads": 2, "constant": (1, 2)},
+    ),
+    "projected, with a past": (
+        ("Attention", X, normal(24, 36) / 4, normal(36), None, np.stack([PAST, -PAST])),
+        {**MICROSOFT, "num_heads": 2, "constant": (1, 2), "unidirectional": 1, "outputs": 2},
     ),
     "multi-head": (
         ("MultiHeadAttention", X, -X, X, normal(72), PADDING[:1].repeat(2, 0), normal(1, 4, 5, 5)),
@@ -185,6 +250,30 @@ PACKAGED = {
 def test_attention_operators_use_the_same_kernel(name):
     arguments, settings = PACKAGED[name]
     assert "attention" in kernels_of(*one_node(*arguments, **settings))
+
+
+@pytest.mark.parametrize("name", PACKAGED)
+def test_attention_operators_in_float16(name):
+    (op_type, *operands), settings = PACKAGED[name]
+    halves = [x.astype(np.float16) if x is not None and x.dtype == np.float32 else x for x in operands]
+    assert "attention" in check_plan(*one_node(op_type, *halves, **settings), rtol=5e-3, atol=5e-3)
+
+
+@pytest.mark.parametrize("length", [-1, 6])
+def test_a_cache_length_outside_the_keys_is_a_fault(length):
+    arguments, settings = PACKAGED["cache lengths"]
+    model, feeds = one_node(*arguments, **settings)
+    with pytest.raises(Fault):
+        Engine(load_model(model).model).run({**feeds, "x6": np.int64([2, length])}, None, Run())
+
+
+def test_float16_projections_are_one_product():
+    body = """a = MatMul(x, wa) b = MatMul(x, wb) c = Add(b, bias) d = Reshape(a, split) e = Reshape(c, split)
+        y = Sub(d, e)"""
+    weights = {"wa": normal(8, 20), "wb": normal(8, 20), "bias": normal(20)}
+    halves = {name: w.astype(np.float16) for name, w in weights.items()}
+    model = parse(f"g (float16[S,8] x) => (y) {{ {body} }}", split=[0, 4, 5], **halves)
+    assert check_plan(model, {"x": normal(3, 8).astype(np.float16)}, atol=1e-2).count("matmul") == 1
 
 
 @pytest.mark.parametrize("op_type", ["BiasGelu", "FastGelu", "QuickGelu"])

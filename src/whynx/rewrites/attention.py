@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
-from whynx.rewrites.arithmetic import either_order, is_floating, operand, with_constant
+from whynx.ops.private.transformer import Adjustment
+from whynx.rewrites.arithmetic import operand, with_constant
+from whynx.rewrites.half_precision import is_half
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.scores import Mask, Step, fits_float32, is_usual_factor, only_regroups, trace_scores
 from whynx.rewrites.spelling import as_type, ints, transposed
 from whynx.rewrites.typed import TypedGraph, is_a
 from whynx.shapes import Shape
 
 LARGEST_HEAD = 1024  # past this, the two products dwarf the scores and fusing gains nothing
-_MOST_MASKS = 4
-
-
-class Mask(NamedTuple):
-    kind: str  # "add" or "replace"
-    value: ir.Value
 
 
 def attention(
@@ -29,60 +23,128 @@ def attention(
     q: ir.Value,
     k: ir.Value,
     v: ir.Value,
-    masks: Sequence[Mask],
+    steps: Sequence[Step],
     scale: float,
     zeroed: str = "none",
     causal: str = "none",
 ) -> ir.Value | None:
-    """On [batch, head, row, column] tensors, in float32. None where that is no gain, or less exact."""
-    dtype, depths = graph.info(q).dtype, (graph.shape(q)[3], graph.shape(v)[3])
-    if dtype.itemsize > 4 or not all(isinstance(depth, int) and depth <= LARGEST_HEAD for depth in depths):
+    """In float32, on [batch, head, row, column] tensors. None where that is no gain, or less exact."""
+    depths = graph.shape(q)[3], graph.shape(v)[3]
+    if not fits_float32(graph, q) or not all(isinstance(d, int) and d <= LARGEST_HEAD for d in depths):
         return None
-    operands = [as_type(graph, value) for value in (q, k, v, *(mask.value for mask in masks))]
-    kinds = tuple(mask.kind for mask in masks)
-    result = graph.add(
-        "ai.whynx.Attention", *operands, scale=scale, mask_kinds=kinds, zeroed=zeroed, causal=causal
+    masks: list[Mask] = []
+    adjustments: list[list[Adjustment]] = [[]]
+    for step in steps:
+        if isinstance(step, Mask):
+            masks.append(step)
+            adjustments.append([])
+        elif step.kind == "multiply" and adjustments == [[]] and is_usual_factor(scale * step.argument):
+            scale *= step.argument
+        else:
+            adjustments[-1].append(step)
+    return graph.add(
+        "ai.whynx.Attention",
+        *(as_type(graph, value) for value in (q, k, v, *(mask.value for mask in masks))),
+        scale=scale,
+        mask_kinds=[mask.kind for mask in masks],
+        adjustments=[tuple(each) for each in adjustments],
+        zeroed=zeroed,
+        causal=causal,
     )
-    return as_type(graph, result, dtype)
-
-
-def hiding(graph: TypedGraph, condition: ir.Value, fill: ir.Value, *, when: bool) -> Mask:
-    """A mask that puts `fill` in place of the scores where the condition is as given."""
-    keep = graph.new_weight(np.nan, graph.info(fill).dtype)
-    return Mask("replace", graph.add("Where", condition, *((fill, keep) if when else (keep, fill))))
 
 
 @rule(Stage.PATTERNS, "MatMul")
 def find_attention(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     """Holds where nothing else uses the scores, and neither the masks nor k and v broadcast the queries."""
     softmax, zeroed = _softmax_behind(graph, operand(node))
-    if softmax is None or not is_floating(graph, operand(node)):
+    if softmax is None:
         return None
-    shape = graph.shape(operand(softmax))
+    shape, result_shape = graph.shape(operand(softmax)), graph.shape(node.outputs[0])
     if graph.operator(softmax).reduced_axes(*graph.operands(softmax)) != (len(shape) - 1,) or len(shape) > 4:
         return None
-    found = _masked_product(graph, operand(softmax), _MOST_MASKS)
-    if found is None or graph.shape(found.product.outputs[0]) != shape:
+    if (scores := trace_scores(graph, operand(softmax))) is None:
         return None
-    (q, q_scale), (kt, k_scale) = (_unscaled(graph, operand(found.product, index)) for index in (0, 1))
-    v, scale = operand(node, 1), found.scale * q_scale * k_scale
-    if any(graph.info(x).ndim < 2 for x in (q, kt, v)) or not 1e-6 < abs(scale) < 1e6:
+    product_shape = graph.shape(scores.product.outputs[0])
+    (q, q_scale), (kt, k_scale) = (_unscaled(graph, _narrow(graph, x)) for x in scores.product.inputs)
+    v, scale = _narrow(graph, operand(node, 1)), q_scale * k_scale
+    if any(graph.info(x).ndim < 2 for x in (q, kt, v)) or not is_usual_factor(scale):
         return None
-    if not graph.shape(q)[:-1] == shape[:-1] == graph.shape(node.outputs[0])[:-1]:
+    if graph.shape(q)[:-1] != product_shape[:-1] or graph.shape(operand(node))[:-1] != result_shape[:-1]:
         return None
-    q, k, v = (_with_four_axes(graph, x) for x in (q, _untransposed(graph, kt), v))
-    if graph.shape(k)[1] != graph.shape(v)[1]:
+
+    grouping = _Grouping(graph, shape)
+    try:
+        q, k = (grouping.enter(x, product_shape) for x in (q, _untransposed(graph, kt)))
+        v = grouping.enter(v, result_shape)
+        steps = [
+            step._replace(value=grouping.enter(step.value, at)) if isinstance(step, Mask) else step
+            for step, at in scores.steps
+        ]
+        if graph.shape(k)[1] != graph.shape(v)[1]:
+            return None
+        if graph.shape(_ungrouped(graph, k))[1] == graph.shape(_ungrouped(graph, v))[1]:
+            k, v = _ungrouped(graph, k), _ungrouped(graph, v)
+        result = attention(graph, q, k, v, steps, scale, zeroed)
+        return result and grouping.leave(result, result_shape)
+    except _NeedsCopy:
         return None
-    if graph.shape(_ungrouped(graph, k))[1] == graph.shape(_ungrouped(graph, v))[1]:
-        k, v = _ungrouped(graph, k), _ungrouped(graph, v)
-    result = attention(graph, q, k, v, found.masks, scale, zeroed)
-    if result is None or len(shape) == 4:
-        return result
-    return graph.add("Squeeze", result, ints(graph, *range(4 - len(shape))))
+
+
+class _NeedsCopy(Exception):
+    pass
+
+
+class _Grouping:
+    """The softmax's batch and heads. Products often see those as one axis, between Reshapes."""
+
+    def __init__(self, graph: TypedGraph, scores: Shape) -> None:
+        self._graph, self._leading = graph, _leading(scores)
+
+    def enter(self, value: ir.Value, beside: Shape) -> ir.Value:
+        """With the softmax's four axes, for an operand that broadcasts to the leading axes of `beside`."""
+        graph, shape = self._graph, self._graph.shape(value)
+        if _leading(beside) == self._leading or _leading(shape) == (1, 1):
+            missing = 4 - len(shape)
+            return graph.add("Unsqueeze", value, ints(graph, *range(missing))) if missing else value
+        if _leading(shape) != _leading(beside):
+            raise _NeedsCopy
+        reshape = graph.producer(value, "Reshape", shared=True)
+        if reshape and graph.shape(operand(reshape)) == (*self._leading, *shape[-2:]):
+            return operand(reshape)
+        return self._regrouped(value, self._leading)
+
+    def leave(self, result: ir.Value, shape: Shape) -> ir.Value:
+        if _leading(shape) != self._leading:
+            return self._regrouped(result, shape[:-2])
+        extra = 4 - len(shape)
+        return self._graph.add("Squeeze", result, ints(self._graph, *range(extra))) if extra else result
+
+    def _regrouped(self, value: ir.Value, leading: Shape) -> ir.Value:
+        if not leading or not all(isinstance(size, int) and size > 0 for size in leading[1:]):
+            raise _NeedsCopy
+        return self._graph.add("ai.whynx.Regroup", value, inner=leading[1:])
+
+
+def _leading(shape: Shape) -> Shape:
+    """The axes before the last two, of which there are at least two."""
+    return ((1,) * (4 - len(shape)) + shape)[:-2]
+
+
+@rule(Stage.WEIGHTS, "Reshape")
+def undo_regrouping(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Heads that were merged with the batch only to be split again stay as they lie."""
+    cast = graph.producer(operand(node), "Cast")
+    regroup = graph.producer(operand(cast or node), "ai.whynx.Regroup", shared=True)
+    if regroup is None or graph.shape(operand(regroup)) != graph.shape(node.outputs[0]):
+        return None
+    return graph.add_like(cast, [operand(regroup)]).outputs[0] if cast else operand(regroup)
 
 
 def _softmax_behind(graph: TypedGraph, weights: ir.Value) -> tuple[ir.Node | None, str]:
     """PyTorch follows its softmax with `Where(IsNaN(p), 0, p)`."""
+    weights = _before_views(graph, weights)
+    if not fits_float32(graph, weights):
+        return None, "none"
     where = graph.producer(weights, "Where")
     if where is None:
         return graph.producer(weights, "Softmax"), "none"
@@ -94,33 +156,27 @@ def _softmax_behind(graph: TypedGraph, weights: ir.Value) -> tuple[ir.Node | Non
     return graph.producer(p, "Softmax", shared=True) if same_shape else None, "undefined"
 
 
-class _Scores(NamedTuple):
-    product: ir.Node
-    scale: float
-    masks: tuple[Mask, ...]
+def _before_views(graph: TypedGraph, weights: ir.Value) -> ir.Value:
+    """Weights lie between 0 and 1, so a cast to 16 bits that is left out only makes them more exact."""
+    while (node := graph.producer(weights, "Cast", "Reshape")) and fits_float32(graph, weights):
+        if is_a(node, "Reshape") and not only_regroups(graph, node):
+            break
+        weights = operand(node)
+    return weights
 
 
-def _masked_product(graph: TypedGraph, scores: ir.Value, masks_left: int) -> _Scores | None:
-    node = graph.producer(scores, "Add", "Where") if masks_left else None
-    if node is None:
-        scores, scale = _without_factors(graph, scores)
-        product = graph.producer(scores, "MatMul")
-        return None if product is None else _Scores(product, scale, ())
-    is_added = is_a(node, "Add")
-    a, b = operand(node, -2), operand(node, -1)
-    for inner, other in either_order(node) if is_added else ((a, b), (b, a)):
-        fill = graph.scalar(other)
-        if inner is other or (not is_added and (fill is None or math.isnan(fill))):
-            continue
-        if found := _masked_product(graph, inner, masks_left - 1):
-            mask = Mask("add", other) if is_added else hiding(graph, operand(node), other, when=other is a)
-            return found._replace(masks=(*found.masks, mask))
-    return None
+def _narrow(graph: TypedGraph, value: ir.Value | None) -> ir.Value:
+    """The value before it was widened from 16 bits."""
+    assert value is not None
+    cast = graph.producer(value, "Cast", shared=True)
+    return operand(cast) if cast and is_half(graph.info(operand(cast)).element_type) else value
 
 
 def _without_factors(graph: TypedGraph, value: ir.Value) -> tuple[ir.Value, float]:
     scale = 1.0
     while (node := graph.producer(value, "Mul", "Div")) and (found := with_constant(graph, node)):
+        if is_half(graph.info(value).dtype) and abs(found[1]) > 1:  # it may overflow
+            break
         value, scale = found[0], scale * found[1]
     return value, scale
 
@@ -132,11 +188,9 @@ def _unscaled(graph: TypedGraph, value: ir.Value, views: int = 4) -> tuple[ir.Va
     if view is None:
         return value, scale
     inner, inner_scale = _unscaled(graph, operand(view), views - 1)
-    if inner is operand(view) or (is_a(view, "Reshape") and len(view.inputs) == 1):
+    if inner is operand(view):
         return value, scale
-    operator = graph.operator(view)
-    attributes = {"perm": operator.perm} if is_a(view, "Transpose") else {"allowzero": operator.allowzero}
-    return graph.add(view.op_type, inner, *view.inputs[1:], **attributes), scale * inner_scale
+    return graph.add_like(view, [inner, *view.inputs[1:]]).outputs[0], scale * inner_scale
 
 
 def _swapped(axes: Sequence[int] | Shape) -> Shape:
@@ -154,11 +208,6 @@ def _untransposed(graph: TypedGraph, kt: ir.Value) -> ir.Value:
         if inner and order == _swapped(range(len(order))) and graph.shape(operand(inner)) == _swapped(shape):
             return operand(inner)
     return transposed(graph, kt)
-
-
-def _with_four_axes(graph: TypedGraph, value: ir.Value) -> ir.Value:
-    missing = 4 - graph.info(value).ndim
-    return graph.add("Unsqueeze", value, ints(graph, *range(missing))) if missing else value
 
 
 def _ungrouped(graph: TypedGraph, value: ir.Value) -> ir.Value:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from whynx.ops.einsum import Label
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import ints, permuted
+from whynx.rewrites.spelling import ints, permuted, size_along
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import FLOAT32
 
@@ -71,7 +71,7 @@ def _grouped(graph: TypedGraph, term: _Term, groups: Sequence[Sequence[Label]]) 
 
 def _size(graph: TypedGraph, term: _Term, labels: Sequence[Label]) -> ir.Value:
     axes = map(term.labels.index, labels)
-    sizes = [graph.add("Shape", term.value, start=axis, end=axis + 1) for axis in axes]
+    sizes = [size_along(graph, term.value, axis) for axis in axes]
     return reduce(partial(graph.add, "Mul"), sizes) if sizes else ints(graph, 1)
 
 

@@ -9,9 +9,11 @@ from whynx.rewrites.spelling import as_type
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import DType
 
+_SHARED = "widens"
 _COMPUTED_IN_FLOAT32 = (
     *("AveragePool", "Conv", "ConvTranspose", "GridSample", "MaxPool", "Resize"),
     *("Einsum", "Gemm", "MatMul", "GRU", "LSTM", "RNN"),
+    "com.microsoft.Attention",
     *("GroupNormalization", "LRN", "LpNormalization", "ReduceLogSumExp"),
 )
 
@@ -20,12 +22,22 @@ def is_half(dtype: DType | None) -> bool:
     return dtype is not None and dtype.name in ("float16", "bfloat16")
 
 
+def _widened(graph: TypedGraph, value: ir.Value) -> ir.Value:
+    """Operators that read one value share one cast. Rules go in order, so it comes before them all."""
+    for user in value.consumers():
+        if _SHARED in user.meta and user.graph is graph.graph:
+            return user.outputs[0]
+    cast = graph.add_node("Cast", [value], 1, to=ir.DataType.FLOAT)
+    cast.meta[_SHARED] = True
+    return cast.outputs[0]
+
+
 @rule(Stage.CANONICAL, *_COMPUTED_IN_FLOAT32)
 def widen(graph: TypedGraph, node: ir.Node) -> list[ir.Value] | None:
     if not is_half(graph.info(node.outputs[0]).element_type):
         return None
     inputs = [
-        as_type(graph, value) if value is not None and is_half(graph.info(value).element_type) else value
+        _widened(graph, value) if value is not None and is_half(graph.info(value).element_type) else value
         for value in node.inputs
     ]
     results = graph.add_like(node, inputs).outputs

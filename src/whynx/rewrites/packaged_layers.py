@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.norms import normalised
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import as_type, ints, plus, times
+from whynx.rewrites.spelling import as_type, ints, plus, rows_from_front, times
 from whynx.rewrites.typed import TypedGraph, is_a
 from whynx.shapes import INT32
 
@@ -60,20 +59,13 @@ def embedding(
     if wants_lengths and mask is None:
         return None
 
-    def rows(table: ir.Value, indices: ir.Value) -> ir.Value:
-        """Gather would count a negative index from the end. Here it must fail."""
-        dtype = graph.info(indices).dtype
-        negative = graph.add("Less", indices, graph.new_weight(0, dtype))
-        beyond = graph.new_weight(np.iinfo(dtype).max, dtype)
-        return graph.add("Gather", table, graph.add("Where", negative, beyond, indices))
-
     if positions is None:
         placed = graph.add("Slice", places, ints(graph, 0), graph.add("Shape", ids, start=1))
     else:
-        placed = rows(places, positions)
-    total = graph.add("Add", decoded(2, rows(words, ids)), decoded(3, placed))
+        placed = rows_from_front(graph, places, positions)
+    total = graph.add("Add", decoded(2, rows_from_front(graph, words, ids)), decoded(3, placed))
     if segments is not None and kinds is not None:
-        total = graph.add("Add", total, decoded(4, rows(kinds, segments)))
+        total = graph.add("Add", total, decoded(4, rows_from_front(graph, kinds, segments)))
     lengths = None
     if wants_lengths:
         is_token = graph.add("Equal", mask, graph.new_weight(1, graph.info(mask).dtype))

@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from whynx.interpreter.provenance import set_sources
 from whynx.rewrites.arithmetic import either_order, operand
+from whynx.rewrites.half_precision import is_half
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import ints
+from whynx.rewrites.spelling import as_type, ints
 from whynx.rewrites.typed import TypedGraph, is_a
 from whynx.shapes import FLOAT32, Array
 
@@ -18,8 +19,7 @@ _MOST_USERS = 16  # each of them looks at all the others
 
 
 class _Projection(NamedTuple):
-    product: ir.Node
-    last: ir.Node  # the product, or the Add of its bias
+    nodes: tuple[ir.Node, ...]  # the product, then perhaps a cast to 16 bits, then perhaps the Add of a bias
     bias: Array
 
 
@@ -51,34 +51,42 @@ def merge_projections(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     others = (
         user for user, index in x.uses() if index == 0 and user is not node and user.graph is graph.graph
     )
-    siblings = [own, *filter(None, (_projection(graph, user) for user in others))]
+    found = filter(None, (_projection(graph, user) for user in others))
+    siblings = [own, *(each for each in found if each.bias.dtype == own.bias.dtype)]
     if len(siblings) == 1:
         return None
-    merged = graph.add("ai.whynx.Projections", x, *(operand(each.product, 1) for each in siblings))
-    nodes = [part for each in siblings for part in (each.product, each.last)]
+    merged = graph.add("ai.whynx.Projections", x, *(operand(each.nodes[0], 1) for each in siblings))
+    nodes = [part for each in siblings for part in each.nodes]
     set_sources(graph.added[-1], [source for part in nodes for source in part.meta.get("sources", ())])
-    if any(each.last is not each.product for each in siblings):
+    merged = as_type(graph, merged, own.bias.dtype)
+    if any(is_a(part, "Add") for part in nodes):
         merged = graph.add("Add", merged, graph.new_weight(np.concatenate([each.bias for each in siblings])))
     widths = ints(graph, *(each.bias.size for each in siblings))
     parts = graph.add_node("Split", (merged, widths), len(siblings), axis=-1).outputs
     for each, part in zip(siblings, parts):
-        each.last.outputs[0].replace_all_uses_with(part)
-    for unused in reversed(dict.fromkeys(nodes)):
-        if unused is not node:
-            graph.remove(unused)
+        each.nodes[-1].outputs[0].replace_all_uses_with(part)
+    for unused in reversed(nodes[1:]):
+        graph.remove(unused)
     return parts[0]
 
 
 def _projection(graph: TypedGraph, node: ir.Node) -> _Projection | None:
     if not is_a(node, "MatMul") or node in graph.pinned or graph.weight(node.inputs[1]) is None:
         return None
-    weights = graph.info(operand(node, 1))
+    weights, nodes = graph.info(operand(node, 1)), [node]
     if weights.ndim != 2 or weights.dtype != FLOAT32:
         return None
-    no_bias = np.full(int(weights.shape[1]), -0.0, FLOAT32)  # adding -0 changes nothing
-    found = _Projection(node, node, no_bias)
-    add = graph.consumer(node.outputs[0], "Add")
-    for _, term in either_order(add) if add and add not in graph.pinned else ():
-        if add and graph.shape(term) == weights.shape[1:] and (bias := graph.constant(term)) is not None:
-            found = _Projection(node, add, bias)
-    return found if graph.consumer(found.last.outputs[0], "Reshape") else None
+
+    def following(op_type: str) -> ir.Node | None:
+        user = graph.consumer(nodes[-1].outputs[0], op_type)
+        return None if user in graph.pinned else user
+
+    if (cast := following("Cast")) and is_half(graph.info(cast.outputs[0]).element_type):
+        nodes.append(cast)
+    bias = np.full(int(weights.shape[1]), -0.0, graph.info(nodes[-1].outputs[0]).dtype)  # it adds nothing
+    if add := following("Add"):
+        for _, term in either_order(add):
+            if graph.shape(term) == weights.shape[1:] and (given := graph.constant(term)) is not None:
+                nodes.append(add)
+                bias = given
+    return _Projection(tuple(nodes), bias) if graph.consumer(nodes[-1].outputs[0], "Reshape") else None

@@ -145,11 +145,11 @@ def spell_out_linear_gemm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
 @rule(Stage.CANONICAL, "com.microsoft.QAttention")
 def spell_out_quantised_attention(graph: TypedGraph, node: ir.Node) -> list[ir.Value | None] | None:
     x, weights, bias, x_scale, scale, mask, x_zero, zero, past = operands(node, 9)
-    if past is not None or graph.info(x_scale).dtype != FLOAT32:
+    if graph.info(x_scale).dtype != FLOAT32:
         return None
     factor = graph.add("Mul", along(graph, x_scale), along(graph, scale))
     projected = plus(graph, scaled_product(graph, factor, x, weights, x_zero, zero), bias)
-    return attend_to_projection(graph, node, projected, mask, None)
+    return attend_to_projection(graph, node, projected, mask, past, None)
 
 
 @rule(Stage.CANONICAL, "com.microsoft.QEmbedLayerNormalization")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from whynx.rewrites.typed import TypedGraph
@@ -39,3 +40,22 @@ def transposed(graph: TypedGraph, x: ir.Value) -> ir.Value:
     """With its last two axes swapped."""
     axes = range(graph.info(x).ndim)
     return permuted(graph, x, [*axes[:-2], *reversed(axes[-2:])])
+
+
+def positions(graph: TypedGraph, x: ir.Value, axis: int) -> ir.Value:
+    """0, 1, 2 and so on, as far as that axis goes."""
+    zero, one = (graph.new_weight(number, INT64) for number in (0, 1))
+    return graph.add("Range", zero, graph.add("Squeeze", size_along(graph, x, axis)), one)
+
+
+def size_along(graph: TypedGraph, x: ir.Value, axis: int) -> ir.Value:
+    """As a list of one. The axis counts from the front."""
+    return graph.add("Shape", x, start=axis, end=axis + 1)
+
+
+def rows_from_front(graph: TypedGraph, table: ir.Value, indices: ir.Value) -> ir.Value:
+    """Gather would count a negative index from the end. Here it must fail."""
+    dtype = graph.info(indices).dtype
+    negative = graph.add("Less", indices, graph.new_weight(0, dtype))
+    beyond = graph.new_weight(np.iinfo(dtype).max, dtype)
+    return graph.add("Gather", table, graph.add("Where", negative, beyond, indices))

@@ -10,13 +10,14 @@ import numpy as np
 
 from whynx import codegen as cg
 from whynx.engine.formulas import scalar_of
-from whynx.engine.lowering.transformer import HEADS_SIDE_BY_SIDE, as_heads, converted
+from whynx.engine.lowering.transformer import HEADS_SIDE_BY_SIDE, as_heads, converted, formulas
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, dense_strides
 from whynx.engine.values import Unsupported
 from whynx.kernels.attention import MAX_HEAD_SIZE, attention
 from whynx.kernels.caches import extend_cache, place_tokens
 from whynx.kernels.rotary import rotate
+from whynx.ops.private.transformer import soft_cap
 from whynx.shapes import FLOAT32, INT64, Dim, maximum, select_equal
 
 _ZERO = np.zeros(1, INT64)
@@ -105,12 +106,8 @@ def contributed_rotary_embedding(site: Site) -> Tensor:
 def group_query_attention(site: Site) -> list[Tensor]:
     _require_floats(site)
     settings, builder = site.operator, site.builder
-    if (
-        settings.softcap > 0
-        or settings.smooth_softmax == 1
-        or any(map(site.has, range(_SINKS, len(site.operands))))
-    ):
-        raise Unsupported("no kernel for soft caps, sinks or normalised heads")
+    if settings.smooth_softmax == 1 or any(map(site.has, range(_SINKS, len(site.operands)))):
+        raise Unsupported("no kernel for sinks or normalised heads")
     if any(value.uses() for value in site.node.outputs[3:]) or site.has(_PAST_KEY) != site.has(_PAST_VALUE):
         raise Unsupported("its scores are wanted, or half of its past is missing")
     q, k, v = _projections(site)
@@ -148,7 +145,10 @@ def group_query_attention(site: Site) -> list[Tensor]:
 
     masks = [site.tensor(_BIAS).sliced(3, 0, keys), mask] if site.has(_BIAS) else [mask]
     kernel = attention.specialise(
-        mask_kinds=("add", "replace")[-len(masks) :], causal=bool(settings.causal), zeroed="masked"
+        mask_kinds=("add", "replace")[-len(masks) :],
+        causal=bool(settings.causal),
+        zeroed="masked",
+        adjustments=formulas([soft_cap(settings.softcap)]),
     )
     result = builder.allocate(FLOAT32, q.dims, HEADS_SIDE_BY_SIDE)
     site.call(

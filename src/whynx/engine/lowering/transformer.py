@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import reduce
+
+from whynx import codegen as cg
 from whynx.engine.copies import copied
 from whynx.engine.formulas import scalar_of
 from whynx.engine.lowering.elementwise import compute
+from whynx.engine.lowering.views import reshape
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor
 from whynx.kernels.attention import attention
-from whynx.kernels.expressions import cast, operand
+from whynx.kernels.expressions import Expression, apply, cast, operand
 from whynx.kernels.norms import layer_norm
+from whynx.ops.private.transformer import Adjustment
 from whynx.shapes import FLOAT32, Dim, DType, Shape, product
 
 HEADS_SIDE_BY_SIDE = (0, 2, 1, 3)  # as the projection that follows reads them
@@ -28,6 +34,9 @@ def normalize(site: Site) -> Tensor:
     return result
 
 
+lowers("ai.whynx.Regroup")(reshape)
+
+
 @lowers("ai.whynx.Attention")
 def attend(site: Site) -> Tensor:
     settings = site.operator
@@ -42,13 +51,27 @@ def attend(site: Site) -> Tensor:
     ]
     result = site.new_result(order=HEADS_SIDE_BY_SIDE)
     kernel = attention.specialise(
-        mask_kinds=settings.mask_kinds, causal=settings.causal != "none", zeroed=settings.zeroed
+        mask_kinds=settings.mask_kinds,
+        causal=settings.causal != "none",
+        zeroed=settings.zeroed,
+        adjustments=formulas(settings.adjustments),
     )
     sizes = (batch, heads, key_heads, queries, keys, depth, value_depth)
     past = keys - queries if settings.causal == "end" else 0
     flops = 2 * batch * heads * queries * keys * (depth + value_depth)
     site.call(kernel, q, k, v, masks, as_heads(site, result), sizes, settings.scale, past, flops=flops)
     return result
+
+
+def formulas(adjustments: Sequence[Sequence[Adjustment]]) -> tuple[Expression, ...]:
+    """One for each list, or none if all are empty."""
+    return tuple(reduce(_adjusted, each, operand(0)) for each in adjustments) if any(adjustments) else ()
+
+
+def _adjusted(score: Expression, adjustment: Adjustment) -> Expression:
+    if adjustment.kind == "round":
+        return cast(cast(score, scalar_of(adjustment.argument)), cg.f32)
+    return apply("tanh", score) if adjustment.kind == "tanh" else apply("mul", score, adjustment.argument)
 
 
 def converted(site: Site, tensor: Tensor, dtype: DType = FLOAT32) -> Tensor:

@@ -9,6 +9,7 @@ from whynx.codegen import Float, Int, Length, kernel
 from whynx.kernels.attention.panels import PANELS_PER_TASK, attend_in_panels, query_tile
 from whynx.kernels.attention.problem import MAX_HEAD_SIZE, Heads, MaskKind, Options, Problem, Sizes, Zeroed
 from whynx.kernels.attention.single import HEADS_PER_TASK, attend_one_query
+from whynx.kernels.expressions import Expression
 from whynx.kernels.walking import unravel
 
 __all__ = ["MAX_HEAD_SIZE", "attention"]
@@ -30,12 +31,15 @@ def attention(
     mask_kinds: tuple[MaskKind, ...] = (),
     causal: bool = False,
     zeroed: Zeroed = "none",
+    adjustments: tuple[Expression, ...] = (),
 ) -> None:
     """Masks apply in order. Each has a column for each key, and stride 0 where it is broadcast.
 
+    `adjustments` are formulas of a score: one before each mask, and one after the last.
     If `causal`, query i sees the keys up to i + past. Fails if a head is larger than `MAX_HEAD_SIZE`.
     """
-    problem, options = Problem(q, k, v, masks, out, sizes, scale, past), Options(mask_kinds, causal, zeroed)
+    problem = Problem(q, k, v, masks, out, sizes, scale, past)
+    options = Options(mask_kinds, causal, zeroed, adjustments)
     cg.fail_if((sizes.depth > MAX_HEAD_SIZE) | (sizes.value_depth > MAX_HEAD_SIZE))
     heads = sizes.batch * sizes.heads
     cycles = heads * sizes.queries * sizes.keys * (sizes.depth + sizes.value_depth + 16) // cg.lanes()

@@ -152,12 +152,14 @@ def _mask_scores(
                 _transpose_rows(mask, panel, count, problem.sizes.queries - query)
         for key in loop(count, unroll=2):
             score = scores.load(key * width, lanes=width)
-            for mask, panel, kind in zip(masks, panels, options.mask_kinds):
-                term = mask.data[key] if same_for_all_queries else panel.load(key * width, lanes=width)
-                score = masked(score, term, kind)
+            terms = [
+                mask.data[key] if same_for_all_queries else panel.load(key * width, lanes=width)
+                for mask, panel in zip(masks, panels)
+            ]
+            score = masked(score, terms, options)
             if options.causal:
                 score = cg.select(cg.first_lanes(first + key - problem.past - query, width), -math.inf, score)
-            if options.causal or masks:
+            if options.causal or masks or options.adjustments:
                 scores.store(key * width, score)
             peak.value = cg.larger(score, peak.value)
     return peak.value

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Literal, NamedTuple, TypeAlias
 
 from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Pointer, Value
+from whynx.kernels.expressions import Expression, evaluate
 from whynx.kernels.functions import VANISHES_AT, exp_of_nonpositive
 from whynx.kernels.walking import vectors
 
@@ -50,6 +53,7 @@ class Options(NamedTuple):
     mask_kinds: tuple[MaskKind, ...]
     causal: bool
     zeroed: Zeroed
+    adjustments: tuple[Expression, ...]
 
 
 class Problem(NamedTuple):
@@ -87,8 +91,13 @@ class Problem(NamedTuple):
         return ~cg.any_lane(cg.is_nan(poison.value))
 
 
-def masked(score: Value, mask: Value, kind: MaskKind) -> Value:
-    return score + mask if kind == "add" else cg.select(cg.is_nan(mask), score, mask)
+def masked(score: Value, masks: Sequence[Value], options: Options) -> Value:
+    for adjustment, mask, kind in zip_longest(options.adjustments, masks, options.mask_kinds):
+        if adjustment is not None:
+            score = evaluate(adjustment, [score])
+        if mask is not None:
+            score = score + mask if kind == "add" else cg.select(cg.is_nan(mask), score, mask)
+    return score
 
 
 class RunningSoftmax:

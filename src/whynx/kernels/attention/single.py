@@ -61,8 +61,8 @@ def _attend_to_block(
     for key in loop(0, count, 4):
         rows = [problem.k.row(first + cg.smaller(key + i, count - 1)) for i in range(4)]
         score = _dot_products(problem.q.data, rows, problem.sizes.depth) * problem.scale
-        for mask, kind in zip(problem.masks, options.mask_kinds):
-            score = masked(score, mask.data.load(first + key, lanes=4, count=count - key), kind)
+        terms = [mask.data.load(first + key, lanes=4, count=count - key) for mask in problem.masks]
+        score = masked(score, terms, options)
         seen = cg.smaller(count, problem.past + 1 - first) if options.causal else count
         score = cg.select(cg.first_lanes(seen - key, 4), score, -math.inf)
         scores.store(key, score)

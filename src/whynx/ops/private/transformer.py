@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from whynx.ops.base import Operator
 from whynx.ops.normalization import standardize
 from whynx.ops.numerics import softmax, widened
 from whynx.ops.registry import PRIVATE, operator
-from whynx.shapes import Array, Shape, Shaped
+from whynx.shapes import Array, Shape, Shaped, product
 
 
 @operator("Normalize", domain=PRIVATE)
@@ -44,6 +44,37 @@ class Projections(Operator):
         return np.concatenate([x @ each for each in weights], -1)
 
 
+@operator("Regroup", domain=PRIVATE)
+class Regroup(Operator):
+    """Reshapes the axes before the last two to `(-1, *inner)`."""
+
+    inner: tuple[int, ...]
+
+    def shape(self, x: Shaped) -> Shape:
+        return product(x.shape[:-2]) // product(self.inner), *self.inner, *x.shape[-2:]
+
+    def run(self, x: Array) -> Array:
+        return x.reshape(tuple(map(int, self.shape(x))))
+
+
+class Adjustment(NamedTuple):
+    """A change to each score: times a number, its tanh, or rounded to a type."""
+
+    kind: Literal["multiply", "tanh", "round"]
+    argument: Any = None
+
+    def apply(self, scores: Array) -> Array:
+        if self.kind == "round":
+            return scores.astype(self.argument).astype(scores.dtype)
+        return np.asarray(np.tanh(scores) if self.kind == "tanh" else scores * self.argument)
+
+
+def soft_cap(limit: float) -> list[Adjustment]:
+    """limit * tanh(score / limit), or nothing for a limit of 0."""
+    steps = [Adjustment("tanh"), Adjustment("multiply", limit)]
+    return [Adjustment("multiply", 1 / limit), *steps] if limit > 0 else []
+
+
 @operator("Attention", domain=PRIVATE)
 class Attention(Operator):
     """softmax(masks(scale * q @ kᵀ)) @ v, on [batch, head, row, column] tensors.
@@ -51,11 +82,13 @@ class Attention(Operator):
     k and v may have fewer heads, each for a run of q's, and a batch of 1. A mask broadcasts to the scores.
     It is added to them, or replaces them wherever it is not NaN. Weights that come out as NaN are `zeroed`:
     never, in a row whose scores are all -inf, or always. If `causal`, each query sees one key more than
-    the one before, and they line up with the keys at the "start" or at the "end".
+    the one before, and they line up with the keys at the "start" or at the "end". There is a list of
+    `adjustments` before each mask, and one after the last.
     """
 
     scale: float
     mask_kinds: tuple[Literal["add", "replace"], ...] = ()
+    adjustments: tuple[tuple[Adjustment, ...], ...]
     zeroed: Literal["none", "masked", "undefined"] = "none"
     causal: Literal["none", "start", "end"] = "none"
 
@@ -65,8 +98,10 @@ class Attention(Operator):
     def run(self, q: Array, k: Array, v: Array, *masks: Array) -> Array:
         k, v = (widened(x).repeat(q.shape[1] // max(x.shape[1], 1), axis=1) for x in (k, v))
         scores = widened(q) @ k.swapaxes(2, 3) * self.scale
-        for mask, kind in zip(map(widened, masks), self.mask_kinds):
+        scores = _adjusted(scores, self.adjustments[0])
+        for mask, kind, then in zip(map(widened, masks), self.mask_kinds, self.adjustments[1:]):
             scores = scores + mask if kind == "add" else np.where(np.isnan(mask), scores, mask)
+            scores = _adjusted(scores, then)
         if self.causal != "none":
             past = k.shape[2] - q.shape[2] if self.causal == "end" else 0
             scores = np.where(np.tri(q.shape[2], k.shape[2], past, bool), scores, -np.inf)
@@ -75,3 +110,9 @@ class Attention(Operator):
             rows = np.isnan(weights).any(3) if self.zeroed == "undefined" else (scores == -np.inf).all(3)
             weights[rows] = 0
         return np.asarray(weights @ v, q.dtype)
+
+
+def _adjusted(scores: Array, adjustments: tuple[Adjustment, ...]) -> Array:
+    for adjustment in adjustments:
+        scores = adjustment.apply(scores)
+    return scores
