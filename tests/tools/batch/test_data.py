@@ -31,6 +31,8 @@ def pairs():
         pa.array(ROWS, pa.list_(pa.float64())),
         pa.array(ROWS, pa.list_(pa.float32(), 2)),
         pa.array(ROWS, pa.large_list(pa.uint8())),
+        pa.array(ROWS, pa.list_view(pa.float32())),
+        pa.array(ROWS, pa.large_list_view(pa.float32())),
         pa.array(ROWS, pa.list_(pa.int8())).cast(pa.list_(pa.float16())),
         pa.array(ROWS, pa.list_(pa.decimal128(20, 0))),
         pa.array(ROWS, pa.list_(pa.decimal128(9, 2))),
@@ -59,6 +61,33 @@ def test_every_kind_of_string_is_fed_and_kept(tmp_path, kind):
     _, answers, rejects = run(tmp_path, model, {"x": pa.array(["a", None, "ü"], kind)}, keep="x")
 
     assert (answers["x"], answers["y"], rejects["headline"]) == (["a", "ü"], ["a", "ü"], ["x is null"])
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (["a"], pa.list_(pa.string_view())),
+        (["a"], pa.list_(pa.string_view(), 1)),
+        ([b"a"], pa.large_list(pa.binary_view())),
+        (["a"], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+        ({"name": "a"}, pa.struct({"name": pa.string_view()})),
+        ([("a", "b")], pa.map_(pa.string_view(), pa.string_view())),
+        ([1], pa.list_view(pa.int8())),
+    ],
+)
+def test_a_nested_column_is_kept_beside_a_rejected_row(tmp_path, pairs, value, kind):
+    data = {"x": [[1, 2], None, [3, 4]], "tags": pa.array([value, value, None], kind)}
+
+    _, answers, rejects = run(tmp_path, pairs, data, keep="tags")
+
+    assert (answers["tags"], rejects["tags"]) == ([value, None], [value])
+
+
+def test_lists_of_string_views_are_fed(tmp_path):
+    model = parse("g (string[n, 1] x) => (string[n, 1] y) { y = Identity(x) }")
+    column = pa.array([["a"], [None], ["b"]], pa.list_(pa.string_view()))
+
+    assert run(tmp_path, model, {"x": column})[1] == {"row": [0, 2], "y": [["a"], ["b"]]}
 
 
 def test_a_flat_row_is_folded(tmp_path):

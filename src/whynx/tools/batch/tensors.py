@@ -11,15 +11,32 @@ import pyarrow as pa
 from whynx.shapes import Array, is_integer
 from whynx.tools.batch.spark import is_vector
 
+_LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
+
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return isinstance(kind, _LISTS)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type less what only says how a writer held it in memory."""
-    if pa.types.is_dictionary(kind):
-        return plain_type(kind.value_type)
+    """The type less what only says how a writer held it in memory, at every depth."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return field.with_type(plain_type(field.type))
+
+    match kind:
+        case pa.DictionaryType():
+            return plain_type(kind.value_type)
+        case pa.StructType():
+            return pa.struct(list(map(plain, kind)))
+        case pa.MapType():
+            return pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
+        case pa.ListType():
+            return pa.list_(plain(kind.value_field))
+        case pa.FixedSizeListType():
+            return pa.list_(plain(kind.value_field), kind.list_size)
+        case pa.LargeListType():
+            return pa.large_list(plain(kind.value_field))
     if pa.types.is_string_view(kind):
         return pa.large_string()
     return pa.large_binary() if pa.types.is_binary_view(kind) else kind
