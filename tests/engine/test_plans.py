@@ -204,3 +204,52 @@ def test_the_mean_of_nothing_stays_in_the_plan(dtype):
     model, feeds = one_node("ReduceMean", np.zeros((2, 0), dtype), np.array([1]), constant=[1])
     assert check_plan(model, feeds) == ["reduce"]
     assert interpret(model, feeds)[0].tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize("step", [1, -1, 2**63 - 1, -(2**63)])
+def test_a_slice_to_the_end_by_fed_bounds_stays_in_the_plan(step):
+    model = parse(
+        "g (float[n] x, int64[1] a, int64[1] b, int64[1] c) => (float[?] y) { y = Slice(x, a, b, axes, c) }",
+        axes=[0],
+    )
+    ends = [(1, 2**63 - 1), (2**63 - 1, -(2**63)), (-(2**63), 3)]
+    runs = ({"x": normal(5), "a": np.array([a]), "b": np.array([b]), "c": np.array([step])} for a, b in ends)
+    check_plan(model, *runs)
+
+
+def test_a_slice_leaves_its_bounds_whole_for_other_readers():
+    model = parse(
+        """g (float[n] x, int64[1] end) => (float[?] y, int64[2] size) {
+            y = Slice(x, zero, end)  wide = Expand(none, end)  size = Shape(wide)
+        }""",
+        zero=[0],
+        none=np.zeros((0, 1), np.float32),
+    )
+    check_plan(model, {"x": normal(5), "end": np.array([2**50])})
+
+
+def test_each_residual_of_a_sum_is_the_epilogue_of_its_own_product():
+    model = parse(
+        """g (float[n, 8] x, float[n, 8] z) => (float[n, 8] y) {
+            p = MatMul(x, v)  first = Add(p, x)  q = MatMul(z, w)  second = Add(q, z)  y = Add(first, second)
+        }""",
+        v=normal(8, 8),
+        w=normal(8, 8),
+    )
+    feeds = {"x": normal(3, 8), "z": normal(3, 8)}
+    check_plan(model, feeds)
+    first, second = engine_for(model).plans[0].work
+    assert [[source[-1].op_type for source in work.sources] for work in (first, second)] == [
+        ["MatMul", "Add"],
+        ["MatMul", "Add", "Add"],
+    ]
+
+
+def test_nodes_that_differ_in_the_sign_of_a_zero_are_not_merged():
+    model = parse(
+        """g (float[n] x) => (float[n] a, float[n] b) {
+            a = LeakyRelu<alpha = 0.0>(x)  b = LeakyRelu<alpha = -0.0>(x)
+        }"""
+    )
+    a, b = engine_for(model).run({"x": np.float32([-1])}, None, Run())
+    assert (np.signbit(a[0]), np.signbit(b[0])) == (True, False)

@@ -5,9 +5,8 @@ import pytest
 
 from tests.support.graphs import interpret
 from tests.support.oracles import assert_same, check_model
+from tests.support.plans import engine_for
 from tests.support.random_graphs import TOLERANCE, random_graph
-from whynx.engine import Engine
-from whynx.formats import load_model
 from whynx.interpreter import Run
 
 
@@ -26,7 +25,7 @@ def test_interpreter_agrees_with_onnxruntime_and_the_shape_rules(seed):
 @pytest.mark.parametrize("seed", _seeds(50, 1000))
 def test_engine_agrees_with_the_interpreter(seed):
     model, runs = random_graph(seed)
-    engine = Engine(load_model(model).model)
+    engine = engine_for(model)
     for feeds in runs:
         results = engine.run(feeds, None, Run())
         assert results is not None, "the engine left this run to the interpreter"

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from tests.support.graphs import one_node, parse
 from tests.support.kernels import every_tiling  # noqa: F401
-from tests.support.plans import check_plan
+from tests.support.plans import check_plan, engine_for
 from whynx.diagnostics.faults import Fault
 from whynx.engine import Engine
 from whynx.formats import load_model
@@ -94,7 +94,7 @@ def test_gelu(name):
     numbers = {"one": 1.0, "half": 0.5, "three": 3.0, "root": 2**0.5, "inverse": 0.5**0.5, "rough": 1.414}
     model = graph("float[N] x", body, small=0.044715, gain=(2 / np.pi) ** 0.5, **numbers)
     kernels_of(model, {"x": 3 * normal(99)})
-    [loop] = Engine(load_model(model).model).plans[0].kernels
+    [loop] = engine_for(model).plans[0].kernels
     assert ("gelu" in repr(loop)) == is_gelu
 
 
@@ -264,7 +264,7 @@ def test_a_cache_length_outside_the_keys_is_a_fault(length):
     arguments, settings = PACKAGED["cache lengths"]
     model, feeds = one_node(*arguments, **settings)
     with pytest.raises(Fault):
-        Engine(load_model(model).model).run({**feeds, "x6": np.int64([2, length])}, None, Run())
+        engine_for(model).run({**feeds, "x6": np.int64([2, length])}, None, Run())
 
 
 def test_float16_projections_are_one_product():
@@ -297,7 +297,7 @@ def test_a_packaged_embedding_still_refuses_a_negative_id():
     )
     assert "layer_norm" in kernels_of(model, feeds)
     with pytest.raises(Fault):
-        Engine(load_model(model).model).run({**feeds, "x0": -ids}, None, Run())
+        engine_for(model).run({**feeds, "x0": -ids}, None, Run())
 
 
 def encoder(ending, **constants):
@@ -324,7 +324,7 @@ def tokens(batch, length):
 
 def product_flops(model, feeds):
     timed = []
-    Engine(load_model(model).model).run(feeds, None, Run(), timed)
+    engine_for(model).run(feeds, None, Run(), timed)
     return [step.flops // (2 * 40 * 40) for step in timed if step.kernel == "matmul"]
 
 
@@ -355,6 +355,6 @@ def test_only_the_row_that_is_kept_is_computed(ending, rows):
 
 
 def test_a_row_that_does_not_exist_gives_no_answer():
-    engine = Engine(load_model(encoder("y = Gather<axis=1>(h, index)", index=2)).model)
+    engine = engine_for(encoder("y = Gather<axis=1>(h, index)", index=2))
     with suppress(Fault):
         assert engine.run(tokens(1, 2), None, Run()) is None

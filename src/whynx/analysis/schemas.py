@@ -81,7 +81,7 @@ def formal_inputs(signature: Signature) -> list[Formal]:
             item.name,
             item.type_str,
             frozenset(item.types),
-            item.option == _Option.Single,
+            item.option == _Option.Single or (item.option == _Option.Variadic and item.is_homogeneous),
             item.is_homogeneous,
         )
         for item in (signature.schema.inputs if signature.schema else ())
@@ -142,14 +142,13 @@ def _type_of(info: Info | None) -> str | None:
 def _operand_breaches(signature: Signature, types: Sequence[str | None], outputs: int) -> list[Breach]:
     schema = signature.schema
     assert schema is not None
-    given = max((index + 1 for index, found in enumerate(types) if found is not None), default=0)
-    if len(types) < schema.min_input or given > schema.max_input:
+    if not schema.min_input <= len(types) <= schema.max_input:
         return [BadArity("input", len(types), schema.min_input, schema.max_input)]
     if not schema.min_output <= outputs <= schema.max_output:
         return [BadArity("output", outputs, schema.min_output, schema.max_output)]
     found: list[Breach] = []
     sharing: dict[object, list[int]] = {}
-    for index, spelled in enumerate(types[: schema.max_input]):
+    for index, spelled in enumerate(types):
         formal = formal_at(signature, index)
         if spelled is None and formal.is_required:
             found.append(AbsentOperand(index, formal.name if signature.is_standard else ""))

@@ -19,10 +19,9 @@ from whynx.engine.tensors import Home, Storage, Tensor, dense_strides
 from whynx.engine.values import Unsupported, Values
 from whynx.engine.weights import Weights
 from whynx.interpreter import Body
-from whynx.ops.slicing import BEYOND_ANY_SIZE
 from whynx.rewrites import TypedGraph
 from whynx.rewrites.typed import is_a, is_plain, qualified_name, result_of
-from whynx.shapes import Expr, Shape, Undecidable, integers, maximum, minimum
+from whynx.shapes import Expr, Shape, Undecidable, integers
 
 
 def lower_graph(graph: TypedGraph, weights: Weights) -> Plan:
@@ -119,10 +118,7 @@ def _read_integers(values: Values, node: ir.Node, index: int, symbols: Sequence[
     assert value is not None
     tensor = values.dense(value)
     loaded = [values.builder.load(replace(tensor, offset=tensor.offset + i)) for i in range(len(symbols))]
-    if is_a(node, "Slice"):  # "to the end" is written as the largest integer, to which nothing can be added
-        values.bind(symbols, [maximum(minimum(each, BEYOND_ANY_SIZE), -BEYOND_ANY_SIZE) for each in loaded])
-    else:
-        values.bind(symbols, loaded)
+    values.bind(symbols, loaded)
 
 
 def _feed(values: Values, value: ir.Value) -> Feed:

@@ -23,6 +23,7 @@ from whynx.diagnostics.faults import (
     size_of,
 )
 from whynx.shapes import (
+    LARGEST_SIZE,
     Array,
     Dim,
     DType,
@@ -34,6 +35,7 @@ from whynx.shapes import (
     broadcast_dims,
     dtype_of,
     integers,
+    minimum,
     product,
     select,
     simplify,
@@ -135,7 +137,8 @@ def require_sizes(operand: Shaped) -> Shape:
 
 
 def require_nonzero(entry: Entry, needs: str) -> Dim:
-    if not assume_at_least(select(entry.size, entry.size, -entry.size), 1):
+    # Unlike the absolute value, this cannot overflow in a run.
+    if not assume_at_least(select(entry.size, minimum(entry.size, LARGEST_SIZE), 1), 1):
         zeros = entry.operand == 0 if isinstance(entry.operand, np.ndarray) else None
         raise BadValue(entry.operand, zeros, needs)
     return entry.size

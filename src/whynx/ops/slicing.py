@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ from whynx.shapes import (
     Shape,
     Shaped,
     assume_at_least,
+    bounds,
     ceil_div,
     integers,
     maximum,
@@ -49,6 +51,15 @@ class Window(NamedTuple):
     start: Dim
     step: Dim
     length: Dim
+
+
+def _clamped(index: Dim) -> Dim:
+    """A fed "to the end" is the largest integer, to which a run can add nothing."""
+    return (
+        maximum(minimum(index, BEYOND_ANY_SIZE), -BEYOND_ANY_SIZE)
+        if math.inf in map(abs, bounds(index))
+        else index
+    )
 
 
 def _position(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
@@ -120,8 +131,8 @@ class Slice(Operator):
     def windows(self, data: Shaped, *operands: Shaped | None) -> list[Window]:
         """What is taken of every axis."""
         windows = [Window(0, 1, size) for size in data.shape]
-        for axis, start, end, step in self._requests(data, *operands):
-            windows[axis] = _window(data.shape[axis], start, end, step)
+        for axis, *cut in self._requests(data, *operands):
+            windows[axis] = _window(data.shape[axis], *map(_clamped, cut))
         return windows
 
     def shape(self, data: Shaped, *operands: Shaped | None) -> Shape | None:

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 from tests.support.graphs import one_node, parse
-from tests.support.plans import check_plan
+from tests.support.plans import check_plan, engine_for
 from whynx import codegen as cg
 from whynx.engine import Engine
 from whynx.formats import load_model
@@ -232,7 +232,7 @@ def test_depthwise_shares_a_kernel_with_the_pointwise_after_it(middle, settings,
 
 
 def test_a_new_image_size_compiles_nothing():
-    engine = Engine(load_model(residual_block()).model)
+    engine = engine_for(residual_block())
     before = cg.load_counts.compiled, cg.load_counts.cached
     for size in (4, 19, 64):
         assert engine.run({"x": normal(size % 3 + 1, 3, size, size + 1)}, None, Run()) is not None
