@@ -49,6 +49,33 @@ def test_sequences_of_different_lengths_and_peepholes(op_type, gates, attributes
     check_plan(*ragged(op_type, gates, [5, 0, 2], **attributes))
 
 
+@pytest.mark.parametrize(("dtype", "each"), [(np.int8, ()), (np.uint8, (76,))])
+def test_a_quantised_lstm_multiplies_bytes(dtype, each):
+    rng = np.random.default_rng(1)  # no code here lies on a tie, which the last bit of a gate would decide
+    x, bias, memory = (rng.standard_normal(shape, np.float32) for shape in ((4, 3, 21), (2, 152), (2, 3, 19)))
+    w, r, *zeros = (rng.integers(256, size=(2, *s)).astype(dtype) for s in ((21, 76), (19, 76), each, each))
+    scales = rng.uniform(0.001, 0.003, (2, 2, *each)).astype(np.float32)
+    operands = (
+        x,
+        w,
+        r,
+        bias,
+        np.int32([4, 0, 2]),
+        None,
+        memory,
+        None,
+        scales[0],
+        zeros[0],
+        scales[1],
+        zeros[1],
+    )
+    settings = {"domain": "com.microsoft", "opset": 1, "hidden_size": 19, "direction": "bidirectional"}
+    model = one_node(
+        "DynamicQuantizeLSTM", *operands, outputs=3, constant=[1, 2, 3, *range(8, 12)], **settings
+    )
+    assert "integer_matmul" in check_plan(*model)
+
+
 @pytest.mark.parametrize("time", [0, 1])
 def test_reverse_sequence(time):
     data = np.moveaxis(normal(5, 3, 2), 0, time).copy()

@@ -1,8 +1,14 @@
 import numpy as np
 import pytest
 
-from tests.support.graphs import one_node
+from tests.support.graphs import one_node, parse
+from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan
+from whynx import codegen as cg
+from whynx.engine import Engine
+from whynx.formats import load_model
+from whynx.kernels.quantised.integer_convolutions import integer_convolve
+from whynx.kernels.quantised.integer_weights import Dot
 
 rng = np.random.default_rng(0)
 
@@ -27,8 +33,59 @@ def test_quantised_convolutions_are_exact(group, dtype):
 
 
 def test_sums_beyond_the_precision_of_float32_are_exact():
-    kernels = check_exactly("ConvInteger", codes(1, 200, 4, 4) | 241, codes(5, 200, 3, 3) | 241)
+    kernels = check_exactly("ConvInteger", codes(1, 200, 1, 4, 4) | 241, codes(5, 200, 1, 3, 3) | 241)
     assert kernels.count("convolve") > 1
+    kernels = check_exactly("ConvInteger", codes(1, 200, 4, 4) | 241, codes(5, 200, 3, 3) | 241)
+    assert "integer_convolve" in kernels
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize(("left", "dtype"), [(cg.u8, np.uint8), (cg.i16, np.int8), (cg.i8, np.uint8)])
+def test_integer_convolutions_of_any_shape(monkeypatch, left, dtype):
+    monkeypatch.setattr(cg, "dot_operand", lambda narrow: left)
+    for _ in range(12):
+        rank, group, channels, outputs = (
+            rng.choice(each) for each in ([1, 2], [1, 1, 3], [1, 3, 37], [9, 70])
+        )
+        x = codes(2, group * channels, *rng.integers(7, 13, rank), dtype=dtype)
+        w = codes(group * outputs, channels, *rng.integers(1, 4, rank), dtype=rng.choice([np.int8, np.uint8]))
+        zeros = codes(len(w), dtype=w.dtype) if rng.random() < 0.5 else None
+        steps = {name: rng.integers(1, 3, rank).tolist() for name in ("strides", "dilations")}
+        pads = rng.integers(0, 3, 2 * rank).tolist()
+        kernels = check_exactly("ConvInteger", x, w, dtype(7), zeros, group=int(group), pads=pads, **steps)
+        assert {"integer_convolve", "integer_matmul"} & set(kernels)
+
+
+def test_integer_convolution_compiles_for_every_target():
+    assert_compiles_everywhere(
+        lambda: integer_convolve.specialise(source=cg.u8, dot=Dot(cg.dot_operand(narrow=False)))
+    )
+
+
+def test_packed_filters_are_let_go_and_come_back_exactly():
+    filters = codes(18, 40, 3, 2, dtype=np.int8)
+    loaded = load_model(one_node("ConvInteger", codes(1, 80, 5, 5), filters, group=2, constant=[1])[0]).model
+    Engine(loaded)
+    weight = loaded.graph.initializers["x1"].const_value
+    assert weight.released
+    np.testing.assert_array_equal(weight.numpy(), filters, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("taps", "axis", "kernel"), [(1, 0, "integer_matmul"), (2, 0, "integer_convolve"), (2, 1, "convolve")]
+)
+def test_a_convolution_between_dequantisers_multiplies_the_codes(taps, axis, kernel):
+    model = parse(
+        f"""g (uint8[B,12,H,W] q) => (y) {{
+            x = DequantizeLinear(q, step, middle)  w = DequantizeLinear<axis={axis}>(filters, scales)
+            c = Conv(x, w, scales)  y = Relu(c)
+        }}""",
+        step=np.float32(0.02),
+        middle=np.uint8(130),
+        filters=codes(12, 12, taps, taps, dtype=np.int8),
+        scales=rng.uniform(0.01, 0.02, 12).astype(np.float32),
+    )
+    assert kernel in check_plan(model, {"q": codes(2, 12, 5, 7)}, {"q": codes(0, 12, 2, 2)}, atol=1e-4)
 
 
 @pytest.mark.parametrize(

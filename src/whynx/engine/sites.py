@@ -14,6 +14,7 @@ import whynx.engine.lowering
 from whynx import codegen as cg
 from whynx.engine.tensors import Tensor
 from whynx.engine.values import Unsupported, Values
+from whynx.formats import Weight
 from whynx.shapes import Dim, DType, Info, integers, type_name
 
 
@@ -51,6 +52,13 @@ class Site:
     def dense(self, index: int, order: Sequence[int] | None = None) -> Tensor:
         """An operand without gaps: row-major, or with its axes in `order` from the outermost."""
         return self.values.dense(self.value(index), order)
+
+    def weights(self, *indices: int) -> list[Weight]:
+        """Those of these operands that are present, all of which must be constant."""
+        found = [self.graph.weight(self.value(index)) for index in indices if self.has(index)]
+        if None in found:
+            raise Unsupported("its weights are computed")
+        return [weight for weight in found if weight is not None]
 
     def new_result(self, index: int = 0, order: Sequence[int] | None = None) -> Tensor:
         info = self.graph.info(self.last.outputs[index])

@@ -1,4 +1,4 @@
-"""Keeps weights quantised where a product reads them through DequantizeLinear."""
+"""Keeps weights quantised where a product or a convolution reads them through DequantizeLinear."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import operand, operands
+from whynx.rewrites.convolutions import window_attributes
 from whynx.rewrites.products import gemm_as_matmul
-from whynx.rewrites.quantised import along, scaled_product
+from whynx.rewrites.quantised import along, are_bytes, is_constant, scaled_product
+from whynx.rewrites.quantised_layers import suits_integers
 from whynx.rewrites.rules import Stage, rule
+from whynx.rewrites.spelling import as_type, ints, plus
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import FLOAT32
+from whynx.shapes import FLOAT32, product
 
 _DEQUANTISERS = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
@@ -30,12 +33,6 @@ class _Matrix(NamedTuple):
     block: int  # 0 where each column has one scale
 
 
-def _is_constant(graph: TypedGraph, value: ir.Value | None) -> bool:
-    """Training leaves real weights behind a QuantizeLinear, which folding removes later."""
-    node = graph.producer(value, "QuantizeLinear", shared=True)
-    return all(each is None or each.const_value is not None for each in (node.inputs if node else [value]))
-
-
 def _quantised_matrix(graph: TypedGraph, value: ir.Value) -> _Matrix | None:
     info, depth_axis = graph.info(value), 0
     if info.element_type != FLOAT32 or info.ndim != 2 or info.size == 0:
@@ -43,7 +40,7 @@ def _quantised_matrix(graph: TypedGraph, value: ir.Value) -> _Matrix | None:
     if transpose := graph.producer(value, "Transpose", shared=True):
         value, depth_axis = operand(transpose), graph.operator(transpose).order(*graph.operands(transpose))[0]
     node = graph.producer(value, *_DEQUANTISERS, shared=True)
-    if node is None or not all(_is_constant(graph, each) for each in node.inputs):
+    if node is None or not all(is_constant(graph, each) for each in node.inputs):
         return None
     (codes, scale, zero), settings = operands(node, 3), graph.operator(node)
     if graph.info(codes).dtype.name not in _BITS or graph.info(scale).dtype != FLOAT32:
@@ -83,13 +80,37 @@ def multiply_codes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
 
 def _integer_product(graph: TypedGraph, left: ir.Node, b: _Matrix) -> ir.Value | None:
     a, scale, zero = operands(left, 3)
-    if b.block or any(_BITS.get(graph.info(x).dtype.name) != 8 for x in (a, b.codes)):
+    if b.block or not are_bytes(graph, a, b.codes):
         return None
     if graph.info(scale).size != 1 or not all(_is_usual(graph, each) for each in (scale, b.scale)):
         return None
     codes = graph.add("Transpose", b.codes) if b.depth_axis else b.codes
     factor = graph.add("Mul", along(graph, scale), along(graph, b.scale))
     return scaled_product(graph, factor, a, codes, zero, b.zero)
+
+
+@rule(Stage.QUANTISED, "Conv")
+def convolve_codes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Holds for bytes on both sides, with one scale for the image, and one for all filters or for each."""
+    left, right = (graph.producer(value, *_DEQUANTISERS, shared=True) for value in node.inputs[:2])
+    if left is None or right is None or graph.info(node.outputs[0]).dtype != FLOAT32:
+        return None
+    (x, x_scale, x_zero), (w, w_scale, w_zero) = operands(left, 3), operands(right, 3)
+    settings, shape = graph.operator(right), graph.shape(w)
+    granularity = settings.granularity(graph.info(w_scale))
+    if granularity == "block" or (granularity == "axis" and settings.axis % len(shape)):
+        return None
+    if not are_bytes(graph, x, w) or not suits_integers(graph, node, w, w_zero):
+        return None
+    if int(product(shape[1:])) > _DEEPEST or graph.info(x_scale).size != 1:
+        return None
+    if not all(_is_usual(graph, scale) for scale in (x_scale, w_scale)):
+        return None
+    spatial, bias = len(shape) - 2, operands(node, 3)[2]
+    factor = graph.add("Mul", along(graph, x_scale), along(graph, w_scale, spatial))
+    bias = bias and graph.add("Reshape", bias, ints(graph, -1, *[1] * spatial))
+    sums = graph.add("ConvInteger", x, w, x_zero, w_zero, **window_attributes(graph, node))
+    return plus(graph, graph.add("Mul", as_type(graph, sums), factor), bias)
 
 
 def _is_usual(graph: TypedGraph, scale: ir.Value) -> bool:

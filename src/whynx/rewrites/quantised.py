@@ -35,6 +35,12 @@ def encoded(graph: TypedGraph, steps: ir.Value, zero: ir.Value | None, dtype: DT
     return graph.add("ai.whynx.Encode", steps, zero, to=dtype)
 
 
+def is_constant(graph: TypedGraph, value: ir.Value | None) -> bool:
+    """Training leaves real weights behind a QuantizeLinear, which folding removes later."""
+    node = graph.producer(value, "QuantizeLinear", shared=True)
+    return all(each is None or each.const_value is not None for each in (node.inputs if node else [value]))
+
+
 def are_bytes(graph: TypedGraph, *values: ir.Value) -> bool:
     return all(graph.info(value).dtype.name in ("int8", "uint8") for value in values)
 
@@ -168,11 +174,11 @@ def scale_before_multiplying(graph: TypedGraph, node: ir.Node) -> ir.Value | Non
     """Moves an integer product after the node that makes its scale, so that its kernel can apply that."""
     for sums, factor in either_order(node):
         cast = graph.producer(sums, "Cast")
-        product = graph.producer(operand(cast), "MatMulInteger") if cast else None
+        product = graph.producer(operand(cast), "MatMulInteger", "ConvInteger") if cast else None
         if product is not None and graph.info(sums).dtype == FLOAT32 and "moved" not in product.meta:
-            result = scaled_product(graph, factor, *product.inputs)
-            graph.added[0].meta["moved"] = True
-            return result
+            moved = graph.add_like(product, product.inputs)
+            moved.meta["moved"] = True
+            return graph.add("Mul", as_type(graph, moved.outputs[0]), factor)
     return None
 
 

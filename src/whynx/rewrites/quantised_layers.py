@@ -1,4 +1,4 @@
-"""Convolutions, pools and arithmetic on 8-bit codes, as their float32 twins between casts."""
+"""Convolutions of 8-bit codes as exact sums; pools and arithmetic as their float32 twins between casts."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ import onnx_ir as ir
 from whynx.ops.integer_products import EXACT_IN_FLOAT32
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.convolutions import EXACT_SUMS, window_attributes
-from whynx.rewrites.quantised import along, are_bytes, centred, decoded, encoded, quantised
+from whynx.rewrites.quantised import along, are_bytes, centred, decoded, encoded, is_constant, quantised
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.spelling import as_type, ints, real
 from whynx.rewrites.typed import TypedGraph
-from whynx.shapes import INT32, Array
+from whynx.shapes import INT32, Array, product
 
 _FURTHEST_CODE = 255  # from its zero point
+_DEEPEST = 1 << 16  # taps times channels, for the integer kernel
+_FEWEST_FILTERS = 8  # in a group; with fewer, its panels would be mostly padding
 
 # Each one's count of operands, and the attributes that its twin takes.
 _TWINS: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -68,16 +70,31 @@ def pool_codes(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     return as_type(graph, graph.add("Max", pooled, real(graph, np.iinfo(dtype).min)), dtype)
 
 
+def suits_integers(graph: TypedGraph, node: ir.Node, filters: ir.Value, zero: ir.Value | None) -> bool:
+    """Whether the integer kernel takes a convolution by these filters."""
+    shape, groups = graph.shape(filters), graph.operator(node).group
+    if len(shape) not in (3, 4) or not all(is_constant(graph, value) for value in (filters, zero)):
+        return False
+    outputs, depth = int(shape[0]) // groups, int(product(shape[1:]))
+    return 0 < depth <= _DEEPEST and outputs >= (1 if groups == 1 else _FEWEST_FILTERS)
+
+
 @rule(Stage.CANONICAL, "ConvInteger")
 def integer_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    return _exact_sums(graph, node, *operands(node, 4))
+    x, w, x_zero, w_zero = operands(node, 4)
+    return (
+        None
+        if suits_integers(graph, node, w, w_zero)
+        else _sums_in_float32(graph, node, x, w, x_zero, w_zero)
+    )
 
 
 @rule(Stage.CANONICAL, "QLinearConv")
 def linear_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = operands(node, 9)
-    if (sums := _exact_sums(graph, node, x, w, x_zero, w_zero)) is None:
+    if not are_bytes(graph, x, w):
         return None
+    sums = graph.add("ConvInteger", x, w, x_zero, w_zero, **window_attributes(graph, node))
     spatial = graph.info(x).ndim - 2
     if bias is not None:
         sums = graph.add("Add", sums, graph.add("Reshape", bias, ints(graph, -1, *[1] * spatial)))
@@ -86,7 +103,7 @@ def linear_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     return encoded(graph, steps, along(graph, zero), graph.info(zero).dtype)
 
 
-def _exact_sums(
+def _sums_in_float32(
     graph: TypedGraph,
     node: ir.Node,
     x: ir.Value,
@@ -94,7 +111,7 @@ def _exact_sums(
     x_zero: ir.Value | None,
     w_zero: ir.Value | None,
 ) -> ir.Value | None:
-    """In int32. The channels are summed in as many runs as keep each run exact in float32."""
+    """As int32. The channels are summed in as many runs as keep each run exact."""
     codes, zeros = graph.constant(w), np.zeros(()) if w_zero is None else graph.constant(w_zero)
     if codes is None or zeros is None or not codes.size or not are_bytes(graph, x, w):
         return None

@@ -13,15 +13,17 @@ from whynx import codegen as cg
 from whynx.engine.copies import copy_into
 from whynx.engine.formulas import scalar_of
 from whynx.engine.lowering.elementwise import compute
+from whynx.engine.lowering.integers import Left, Right, multiply_bytes, quantised_dynamically
 from whynx.engine.machine import Op
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, dense_strides
 from whynx.engine.values import Unsupported
 from whynx.kernels.epilogues import Epilogue, Extent
-from whynx.kernels.expressions import Expression, apply, literal, operand, where
+from whynx.kernels.expressions import Expression, apply, cast, literal, operand, where
 from whynx.kernels.lengths import mark_live
 from whynx.kernels.matmul import matmul
 from whynx.kernels.packing import pack_weights, unpack_weights
+from whynx.kernels.quantised.integer_weights import pack_integers
 from whynx.shapes import BOOL, FLOAT32, Array, Dim
 
 _ACTIVATIONS = {
@@ -35,16 +37,16 @@ _ACTIVATIONS = {
     "Softplus": "softplus",
 }
 _X, _W, _R, _BIAS, _LENGTHS, _HIDDEN, _MEMORY, _PEEPHOLES = range(8)
+_CODING = {_W: (8, 9), _R: (10, 11)}  # where DynamicQuantizeLSTM has their scales and zero points
 
 add, mul, sub = (partial(apply, name) for name in ("add", "mul", "sub"))
 
 
-@lowers("RNN", "GRU", "LSTM")
+@lowers("RNN", "GRU", "LSTM", "com.microsoft.DynamicQuantizeLSTM")
 def recurrent(site: Site) -> list[Tensor]:
     operator = site.operator
     site.require_type(FLOAT32)
-    if any(site.has(index) and site.graph.weight(site.value(index)) is None for index in (_W, _R, _BIAS)):
-        raise Unsupported("its weights are computed")
+    site.weights(_W, _R, _BIAS, *_CODING[_W], *_CODING[_R])  # refuses those that are computed
     if any(each.name not in _ACTIVATIONS for functions in operator.functions for each in functions):
         raise Unsupported("no kernel computes its activation")
     order = (1, 0, 2) if operator.layout else (0, 1, 2)
@@ -53,20 +55,18 @@ def recurrent(site: Site) -> list[Tensor]:
     if steps == 0:
         raise Unsupported("it has no steps")
     site.builder.require(steps - 1)
-    directions, _, hidden = site.operands[_R].shape
+    directions, hidden = len(operator.backwards), site.results[0].shape[-1]
+    kind = _QuantisedPass if site.node.op_type == "DynamicQuantizeLSTM" else _Pass
     every = site.builder.allocate(FLOAT32, (steps, directions, batch, hidden))
     last = [site.builder.allocate(FLOAT32, (directions, batch, hidden)) for _ in range(operator.state_count)]
     live = _live_steps(site, steps, batch) if site.has(_LENGTHS) else None
+    zero = site.builder.constant(np.zeros((), FLOAT32))
     for direction in range(directions):
         states = [state.at(0, direction) for state in last]
         for index, state in zip((_HIDDEN, _MEMORY), states):
-            zero = site.builder.constant(np.zeros((), FLOAT32))
-            copy_into(
-                site.builder,
-                state,
-                site.tensor(index).at(operator.layout, direction) if site.has(index) else zero,
-            )
-        _Pass(site, direction, states).run(x, every.at(1, direction), live)
+            start = site.tensor(index).at(operator.layout, direction) if site.has(index) else zero
+            copy_into(site.builder, state, start)
+        kind(site, direction, states).run(x, every.at(1, direction), live)
     if operator.layout:
         return [every.permuted((2, 0, 1, 3)), *(state.permuted((1, 0, 2)) for state in last)]
     return [every, *last]
@@ -104,7 +104,7 @@ class _Pass:
         flat = self._product(rows, _W, slice(0, self.width), self.biases[0])
         dims = (steps, batch, self.width)
         projected = replace(flat, dims=dims, strides=dense_strides(dims))
-        step = {"RNN": self._plain, "GRU": self._gated, "LSTM": self._with_memory}[self.site.node.op_type]
+        step = {1: self._plain, 3: self._gated, 4: self._with_memory}[self.operator.gate_count]
         trip = code.new_symbol("step", low=0)
         with self.builder.repeated(trip):
             done = code.emit(Op.JUMP_IF_ZERO, 0, code.register(steps - trip))
@@ -121,19 +121,14 @@ class _Pass:
         if live is None:
             copy_into(self.builder, result, source)
         else:
-            compute(
-                self.builder,
-                result,
-                where(operand(0, cg.boolean), operand(1), literal(0.0, cg.f32)),
-                [live, source],
-            )
+            kept = where(operand(0, cg.boolean), operand(1), literal(0.0, cg.f32))
+            compute(self.builder, result, kept, [live, source])
 
     def _product(
         self, a: Tensor, index: int, gates: slice, bias: Array, addend: Tensor | None = None
     ) -> Tensor:
         """`a` times some rows of W or R, transposed, plus their bias and a dense addend."""
-        weight = self.site.graph.weight(self.site.value(index))
-        assert weight is not None
+        (weight,) = self.site.weights(index)
         (rows, depth), columns, direction = a.dims, gates.stop - gates.start, self.direction
         is_whole = weight.shape[0] == 1 and columns == self.width
         packed = self.builder.weights.packed(
@@ -196,13 +191,8 @@ class _Pass:
         x_update, x_reset, x_new = self._split(projected)
         h_update, h_reset, *h_new = self._split(self._recall(hidden, 0, 3 if is_linear else 2))
         recalled = self.builder.allocate(FLOAT32, hidden.dims)
-        self._assign(
-            recalled,
-            lambda a, b, c: mul(f(add(a, b)), c),
-            x_reset,
-            h_reset,
-            h_new[0] if is_linear else hidden,
-        )
+        source = h_new[0] if is_linear else hidden
+        self._assign(recalled, lambda a, b, c: mul(f(add(a, b)), c), x_reset, h_reset, source)
         if not is_linear:
             recalled = self._recall(recalled, 2, 3)
 
@@ -210,3 +200,29 @@ class _Pass:
             return add(mul(sub(1.0, f(add(a, b))), g(add(c, d))), mul(f(add(a, b)), old))
 
         self._advance(hidden, blend, hidden, x_update, h_update, x_new, recalled)
+
+
+class _QuantisedPass(_Pass):
+    """Its weights are bytes, and each product quantises its other operand."""
+
+    def _product(
+        self, a: Tensor, index: int, gates: slice, bias: Array, addend: Tensor | None = None
+    ) -> Tensor:
+        site, direction, weights = self.site, self.direction, self.builder.weights
+        weight, *coding = site.weights(index, *_CODING[index])
+        scales, zeros = (each.numpy()[direction].ravel() for each in coding)
+        packed = weights.packed(
+            [weight],
+            ("gates", direction, zeros.tobytes()),
+            lambda matrices: pack_integers(matrices[direction], zeros, weights.slabs),
+        )
+        codes, scale, zero = quantised_dynamically(self.builder, a)
+        total = add(mul(cast(operand(0, cg.i32), cg.f32), mul(operand(1), operand(2))), operand(3))
+        extents: tuple[Extent, ...] = ("scalar", "column", "column")
+        operands: list[Tensor | Array] = [scale, np.resize(scales, self.width), np.ascontiguousarray(bias)]
+        if addend is not None:
+            total, extents, operands = add(total, operand(4)), (*extents, "full"), [*operands, addend]
+        (rows, depth), epilogue = a.dims, Epilogue(total, extents)
+        result, sizes = self.builder.allocate(FLOAT32, (rows, self.width)), (1, rows, depth, self.width)
+        multiply_bytes(self.builder, Left(codes, zero), Right.of(packed), result, sizes, epilogue, operands)
+        return result

@@ -11,13 +11,11 @@ from whynx import codegen as cg
 from whynx.codegen import Int, Int32s, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import Epilogue, EpilogueOperands
 from whynx.kernels.expressions import operand
-from whynx.kernels.grids import BLOCK_COLUMNS, Grid, finish
+from whynx.kernels.grids import BLOCK_COLUMNS, BLOCK_ROWS, Block, Grid, finish
 from whynx.kernels.quantised.integer_weights import Dot
-from whynx.kernels.tiles import Tile, Bands, product_tile
-from whynx.kernels.walking import vectors
+from whynx.kernels.tiles import Bands, Tile, product_tile
 
 INTEGER_SUMS = Epilogue(operand(0, cg.i32))
-_BLOCK_ROWS = 132
 
 
 class Rows(NamedTuple):
@@ -49,15 +47,28 @@ def stage_rows(
     a: Pointer, out: Int32s, totals: Int32s, rows: Int, depth: Int, *, source: Scalar, dot: Dot
 ) -> None:
     """Dense rows of bytes as `dot.left`, each in whole words, and the sum of each row as staged."""
-    words, lanes = cg.ceil_div(depth, dot.group), 2 * cg.lanes()
+    words = cg.ceil_div(depth, dot.group)
     for start, stop in cg.parallel_ranges(rows, cycles=rows * depth // 8):
         for row in loop(start, stop):
-            staged, total = (out + row * words).of(dot.left), cg.Variable(cg.zeros(cg.i32, lanes))
-            for k, count in vectors(depth, lanes):
-                codes = a.of(source).load(row * depth + k, lanes=lanes, count=count).to(cg.i16)
-                staged.store(k, (codes + _shift(source, dot)).to(dot.left), count=count)
-                total.value += codes.to(cg.i32)
-            totals[row] = cg.sum_lanes(total.value) + (depth * _shift(source, dot)).to(cg.i32)
+            totals[row] = stage_row(a + row * depth, out + row * words, depth, source, dot)
+
+
+def stage_row(row: Pointer, out: Pointer, depth: Value, source: Scalar, dot: Dot) -> Value:
+    """Gives the row's sum as staged."""
+    lanes, shift = 2 * cg.lanes(), _shift(source, dot)
+    total = cg.Variable(cg.zeros(cg.i32, lanes))
+
+    def stage(k: Value, count: int) -> Value:
+        codes = row.of(source).load(k, lanes=count).to(cg.i16)
+        out.of(dot.left).store(k, (codes + shift).to(dot.left))
+        return codes.to(cg.i32)
+
+    for k in loop(0, depth - (lanes - 1), lanes):
+        total.value += stage(k, lanes)
+    rest = cg.Variable(cg.sum_lanes(total.value))
+    for k in loop(depth - depth % lanes, depth):  # most targets cannot mask bytes
+        rest.value += stage(k, 1)
+    return rest.value + (depth * shift).to(cg.i32)
 
 
 @kernel
@@ -111,22 +122,29 @@ def integer_matmul(
     epilogue: Epilogue = INTEGER_SUMS,
 ) -> None:
     """out[matrices, rows, columns] = epilogue(the products), densely. a was `source` before staging."""
-    grid, width = Grid(matrices, rows, 2 * words, columns, _BLOCK_ROWS), product_tile().width
-    multiply = _multiply_panel.specialise(source=source, dot=dot)
+    grid, width = Grid(matrices, rows, 2 * words, columns, BLOCK_ROWS), product_tile().width
     for task in cg.parallel(matrices * grid.blocks, cycles=grid.cycles):
         matrix, number = cg.divide_toward_zero(task, grid.blocks)
-        block, sums = grid.block(number), cg.scratch(cg.i32, _BLOCK_ROWS * BLOCK_COLUMNS)
+        block, sums = grid.block(number), cg.scratch(cg.i32, BLOCK_ROWS * BLOCK_COLUMNS)
         row, first = matrix * rows + block.row, matrix * cg.ceil_div(columns, width) * width + block.column
         left = a._replace(
             words=a.words + row * a.stride, zeros=a.zeros + row * a.zero_stride, totals=a.totals + row
         )
-        for j in loop(0, block.columns, width):
-            column = first + j
-            zeros = cg.select_pointer(b.zeros.address == 0, b.zeros, b.zeros + column)
-            repeats = b.repeats[0] + column // width, b.repeats[1], b.repeats[2]
-            panel = Columns(b.codes + column * words * dot.group, repeats, b.totals + column, zeros)
-            multiply.call(left, panel, sums + j, block.rows, words)
+        multiply_block(left, b, first, sums, block, words, source, dot)
         finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
+
+
+def multiply_block(
+    a: Rows, b: Columns, first: Value, sums: Pointer, block: Block, words: Value, source: Scalar, dot: Dot
+) -> None:
+    """The sums of a block whose rows start at `a`, and whose columns start at column `first` of b."""
+    width = product_tile().width
+    for j in loop(0, block.columns, width):
+        column = first + j
+        zeros = cg.select_pointer(b.zeros.address == 0, b.zeros, b.zeros + column)
+        repeats = b.repeats[0] + column // width, b.repeats[1], b.repeats[2]
+        panel = Columns(b.codes + column * words * dot.group, repeats, b.totals + column, zeros)
+        _multiply_panel.specialise(source=source, dot=dot).call(a, panel, sums + j, block.rows, words)
 
 
 @kernel
@@ -134,7 +152,7 @@ def _multiply_panel(
     a: Rows, b: Columns, sums: Int32s, rows: Int, words: Int, *, source: Scalar, dot: Dot
 ) -> None:
     """The next panel is fetched meanwhile."""
-    tile, lanes = _integer_tile(), cg.lanes()
+    tile, lanes = integer_tile(), cg.lanes()
     step, (bounds, repeated, halves) = tile.width * dot.group, b.repeats
     pace, ahead = cg.ceil_div(step, cg.ceil_div(rows, tile.rows)), cg.Variable(words * step)
     for row, height in Bands(rows, tile):
@@ -158,7 +176,7 @@ def _multiply_panel(
             out.store(0, out.load(lanes=tile.width) - a.totals[row] * b.zeros.load(lanes=tile.width))
 
 
-def _integer_tile() -> Tile:
+def integer_tile() -> Tile:
     """Without an instruction that multiplies and adds, products need registers of their own."""
     return product_tile()._replace(rows=5)
 
