@@ -253,3 +253,18 @@ def test_nodes_that_differ_in_the_sign_of_a_zero_are_not_merged():
     )
     a, b = engine_for(model).run({"x": np.float32([-1])}, None, Run())
     assert (np.signbit(a[0]), np.signbit(b[0])) == (True, False)
+
+
+@pytest.mark.parametrize("axis", [1, -2])
+def test_an_empty_cache_and_a_filled_one_share_a_plan(axis):
+    model = parse(
+        f"""g (float[b, p, 4] past, float[b, s, 4] new) => (float[b, ?, 4] present, float[b, ?] y) {{
+            present = Concat<axis = {axis}>(past, new)  e = Exp(present)  y = Reshape(e, to)
+        }}""",
+        to=[0, -1],
+    )
+    runs = [{"past": normal(2, length, 4), "new": normal(2, 3, 4)} for length in (0, 3, 1)]
+    check_plan(model, *runs)
+    engine = engine_for(model)
+    assert all(engine.run(feeds, None, Run()) for feeds in runs) and len(engine.plans) == 1
+    check_plan(model, {"past": normal(2, 0, 4), "new": normal(2, 0, 4)})

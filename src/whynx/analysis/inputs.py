@@ -8,7 +8,17 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from whynx.interpreter import Body, Scope
+from whynx.ops.registry import MICROSOFT
 from whynx.shapes import LARGEST_SIZE, Dim, Info, symbol
+
+Declared = int | ir.SymbolicDim | None
+
+_PAST_OPERANDS = {
+    ("", "Attention"): (4, 5),
+    (MICROSOFT, "Attention"): (4,),
+    (MICROSOFT, "GroupQueryAttention"): (3, 4),
+    (MICROSOFT, "MultiHeadAttention"): (6, 7),
+}
 
 
 def describe_inputs(
@@ -20,37 +30,29 @@ def describe_inputs(
 ) -> dict[ir.Value, Info]:
     """Each input that a run feeds, with a symbol for each free size.
 
-    A plain description holds for any feeds. A hopeful one takes sizes to be positive, and those of one name
-    to be equal, unless the `examples` of fed shapes say otherwise; a run must check both.
+    A plain description holds for any feeds. A hopeful one takes sizes other than a cache's length to be
+    positive, and those of one name to be equal, unless the `examples` of fed shapes say otherwise; a run must
+    check both.
     """
+    examples = examples or {}
+    fed = [value for value in graph.inputs if value.const_value is None or value.name in overridden]
+    may_be_empty = _cache_lengths(fed)
     shared: dict[tuple[str, int | None], Dim] = {}
 
-    def describe(
-        value: ir.Value, axis: int, declared: int | ir.SymbolicDim | None, example: int | None
-    ) -> Dim:
+    def describe(value: ir.Value, axis: int, declared: Declared, example: int | None) -> Dim:
         if isinstance(declared, int) and declared >= 0:
             return declared
         if example == 0:
             return 0
-        name = declared.value if isinstance(declared, ir.SymbolicDim) else None
-        fresh = symbol(
-            name or f"{value.name}.shape[{axis}]",
-            int(hopeful),
-            LARGEST_SIZE,
-            from_input=hopeful,
-            example=example,
-        )
-        return shared.setdefault((name, example), fresh) if hopeful and name else fresh
+        name = _name(value, axis, declared)
+        low = int(hopeful and name not in may_be_empty)
+        fresh = symbol(name, low, LARGEST_SIZE, from_input=hopeful, example=example)
+        return shared.setdefault((name, example), fresh) if hopeful else fresh
 
     infos = {}
-    for value in graph.inputs:
-        if value.const_value is not None and value.name not in overridden:
-            continue
-        info = Info.declared(value.type)
-        example = (examples or {}).get(value.name or "")
-        declared: list[int | ir.SymbolicDim | None] | None = (
-            None if value.shape is None else list(value.shape)
-        )
+    for value in fed:
+        info, example = Info.declared(value.type), examples.get(value.name or "")
+        declared: list[Declared] | None = None if value.shape is None else list(value.shape)
         # onnxruntime takes any shape for an input declared as a scalar.
         if example is not None and (declared is None or len(declared) != len(example)):
             declared = [None] * len(example)
@@ -60,6 +62,31 @@ def describe_inputs(
             info = replace(info, dims=tuple(dims))
         infos[value] = info
     return infos
+
+
+def _name(value: ir.Value, axis: int, declared: Declared) -> str:
+    return (isinstance(declared, ir.SymbolicDim) and declared.value) or f"{value.name}.shape[{axis}]"
+
+
+def _cache_lengths(inputs: Iterable[ir.Value]) -> set[str]:
+    """The names of the sizes that only caches have. These start at 0, and one plan should serve every step."""
+    lengths: set[str] = set()
+    others: set[str] = set()
+    for value in inputs:
+        dims = list(value.shape or ())
+        extended = {_extended_axis(*use) for use in value.uses() if use.node.op_type != "Shape"}
+        for axis, declared in enumerate(dims):
+            is_length = bool(extended) and extended <= {axis, axis - len(dims)}
+            (lengths if is_length else others).add(_name(value, axis, declared))
+    return lengths - others
+
+
+def _extended_axis(node: ir.Node, position: int) -> int | None:
+    """The axis along which a node appends to this operand, if it does."""
+    if node.op_type == "Concat" and position == 0:
+        axis = node.attributes.get("axis")
+        return axis.value if axis and axis.type == ir.AttributeType.INT else None
+    return -2 if position in _PAST_OPERANDS.get((node.domain, node.op_type), ()) else None
 
 
 def analyse(

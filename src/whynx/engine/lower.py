@@ -21,7 +21,7 @@ from whynx.engine.weights import Weights
 from whynx.interpreter import Body
 from whynx.rewrites import TypedGraph
 from whynx.rewrites.typed import is_a, is_plain, qualified_name, result_of
-from whynx.shapes import Expr, Shape, Undecidable, integers
+from whynx.shapes import Expr, Shape, Undecidable, bounds, integers
 
 
 def lower_graph(graph: TypedGraph, weights: Weights) -> Plan:
@@ -129,7 +129,7 @@ def _feed(values: Values, value: ir.Value) -> Feed:
     for size, dim in zip(fed, declared.shape):
         if isinstance(dim, Expr) and not code.is_bound(dim):
             values.bind([dim], [size])
-            builder.require(size - 1)  # the analysis took free sizes to be positive
+            builder.require(size - int(bounds(dim)[0]))  # what the analysis took it to be at least
         else:
             builder.require(size - dim, exact=True)
     storage = builder.new_storage(Home.OUTSIDE if is_plain(declared) else Home.HOST)
