@@ -15,7 +15,7 @@ from whynx.kernels.quantised.dynamic import quantise_dynamically
 from whynx.kernels.quantised.integer_products import integer_matmul, stage_columns, stage_rows
 from whynx.kernels.quantised.integer_weights import Dot, pack_integers
 from whynx.kernels.quantised.rounded_rows import round_rows
-from whynx.kernels.quantised.tables import gather_blocks
+from whynx.kernels.quantised.tables import Codes, gather_blocks
 from whynx.kernels.rotary import rotate
 from whynx.ops.quantization import DynamicQuantizeLinear
 
@@ -143,7 +143,14 @@ def block_product(a, fields, scales, zeros, coding, threads, in_bytes=False):
     "coding", [Coding(4, 32), Coding(2, 16, cg.f16, "integer"), Coding(8, 256, cg.f32, "real")]
 )
 def test_block_products_match_the_expanded_matrix(coding):
-    for rows, depth, columns in [(1, 512, 130), (1, 37, 3), (2, 1, 1), (7, 515, 70), (270, 64, 17), (140, 301, 195)]:
+    for rows, depth, columns in [
+        (1, 512, 130),
+        (1, 37, 3),
+        (2, 1, 1),
+        (7, 515, 70),
+        (270, 64, 17),
+        (140, 301, 195),
+    ]:
         fields, scales, zeros, matrix = coded_matrix(depth, columns, coding)
         for special in (0.0, np.inf, np.nan):
             a = rng.standard_normal((rows, depth), np.float32)
@@ -187,7 +194,7 @@ def test_a_row_does_not_overflow_before_its_scale():
         lambda: block_matmul.specialise(coding=Coding(4, 32), in_bytes=True),
         lambda: stage_columns.specialise(source=cg.u8, dot=Dot(cg.u8)),
         lambda: round_rows.specialise(coding=Coding(4, 32)),
-        lambda: gather_blocks.specialise(bits=4, has_zeros=True, index=cg.i64, scalar=cg.f16),
+        lambda: gather_blocks.specialise(codes=Codes(4), has_zeros=True, index=cg.i64, scalar=cg.f16),
         lambda: rotate.specialise(interleaved=True),
         lambda: place_tokens.specialise(causal=True),
         quantise_dynamically.specialise,

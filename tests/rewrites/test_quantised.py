@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 from tests.support.graphs import interpret, one_node, parse
+from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan, engine_for
 from whynx import codegen as cg
 from whynx.engine import Engine
 from whynx.formats import load_model
 from whynx.interpreter import Interpreter, Run
+from whynx.kernels.quantised.block_products import block_matmul
 from whynx.kernels.quantised.blocks import Coding
 from whynx.kernels.quantised.rounded_rows import gains_from_rounding
 
@@ -163,6 +165,20 @@ def test_block_products(settings):
     assert check_plan(*block_model(**settings), rtol=tolerance, atol=tolerance)[-1] == "block_matmul"
 
 
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize(("book", "dtype", "tolerance"), [(0, np.float32, 1e-5), (1, np.float16, 2e-3)])
+def test_products_by_a_code_book(book, dtype, tolerance):
+    weights = codes(np.uint8, 70 * 48), scales(70 * 3).astype(dtype)
+    settings = {"K": 96, "N": 70, "block_size": 32, "quant_type": book, "constant": [1, 2], **MICROSOFT}
+    for rows in (1, 9):
+        model, feeds = one_node("MatMulBnb4", normal(rows, 96).astype(dtype), *weights, **settings)
+        assert check_plan(model, feeds, rtol=tolerance, atol=tolerance)[-1] == "block_matmul"
+
+
+def test_a_code_book_compiles_for_every_target():
+    assert_compiles_everywhere(lambda: block_matmul.specialise(coding=Coding(4, 32, book=tuple(range(16)))))
+
+
 def test_operands_are_rounded_to_bytes_where_the_node_asks():
     kernels = check_plan(*block_model(4, 32, 96, zeros="integer", bias=True, level=4), rtol=0, atol=0.05)
     assert ("round_rows" in kernels) == gains_from_rounding(Coding(4, 32))
@@ -192,6 +208,17 @@ def test_gathering_blocks(bits, has_zeros, dtype):
     model, feeds = one_node(
         "GatherBlockQuantized", table, indices, factors, *zeros, bits=bits, block_size=16, **MICROSOFT
     )
+    assert check_plan(model, feeds, **EXACTLY) == ["gather_blocks"]
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize(
+    ("dtype", "has_zeros"), [(ml_dtypes.int4, False), (ml_dtypes.int4, True), (ml_dtypes.uint4, False)]
+)
+def test_gathering_blocks_of_four_bit_integers(dtype, has_zeros):
+    table, zeros = (rng.integers(16, size=(9, width)).astype(dtype) for width in (41, 3))
+    operands = [table, np.int32([8, -1, 0, 9]), scales(9, 3), *[zeros] * has_zeros]
+    model, feeds = one_node("GatherBlockQuantized", *operands, block_size=16, constant=[0], **MICROSOFT)
     assert check_plan(model, feeds, **EXACTLY) == ["gather_blocks"]
 
 

@@ -47,6 +47,7 @@ from whynx.codegen.scalars import (
 )
 from whynx.codegen.signatures import Double, Float, Floats, Int, Int32s, Ints, Length, float_word
 from whynx.codegen.subroutines import subroutine
+from whynx.codegen.tables import look_up
 from whynx.codegen.targets import (
     AVX2,
     AVX512,
@@ -165,6 +166,7 @@ __all__ = [
     "load",
     "load_counts",
     "local",
+    "look_up",
     "loop",
     "maximum",
     "minimum",

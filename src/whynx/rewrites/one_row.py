@@ -16,7 +16,8 @@ from whynx.shapes import bounds
 
 # On floats, none of these can fail in the rows that are no longer computed.
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "Gelu", "Sigmoid", "Tanh")
-_PRODUCTS = ("MatMul", "com.microsoft.MatMulNBits")
+_BLOCK_PRODUCTS = ("com.microsoft.MatMulNBits", "com.microsoft.MatMulBnb4")
+_PRODUCTS = ("MatMul", *_BLOCK_PRODUCTS)
 _ROW_BY_ROW = (*_ELEMENTWISE, *_PRODUCTS, "Transpose", "Reshape", "ai.whynx.Normalize", "ai.whynx.Attention")
 
 _Axes = dict[int, int]  # for each operand that has the rows, by position, the axis that they lie along
@@ -104,7 +105,7 @@ def _operand_axes(graph: TypedGraph, node: ir.Node, axis: int) -> _Axes | None:
     if is_a(node, "MatMul"):
         matrices = min(len(first), graph.info(operand(node, 1)).ndim) >= 2
         return {0: len(first) - 2} if matrices and axis == len(shape) - 2 else None
-    if is_a(node, "com.microsoft.MatMulNBits"):
+    if is_a(node, *_BLOCK_PRODUCTS):
         return {0: axis} if axis < len(shape) - 1 else None
     if is_a(node, "ai.whynx.Normalize"):
         return {0: axis} if axis < operator.axis else None

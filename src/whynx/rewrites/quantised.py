@@ -182,15 +182,12 @@ def scale_before_multiplying(graph: TypedGraph, node: ir.Node) -> ir.Value | Non
     return None
 
 
-@rule(Stage.CANONICAL, "com.microsoft.MatMulNBits")
+@rule(Stage.CANONICAL, "com.microsoft.MatMulNBits", "com.microsoft.MatMulBnb4")
 def plain_block_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     """A float32 product, with the bias and narrower types left to elementwise operators."""
-    a, *weights, bias = operands(node, 6)
-    dtype, settings = graph.info(a).dtype, graph.operator(node)
+    a, bias = operand(node), operands(node, 6)[5]
+    dtype = graph.info(a).dtype
     if dtype == FLOAT32 and bias is None:
         return None
-    attributes = {
-        name: getattr(settings, name) for name in ("K", "N", "bits", "block_size", "accuracy_level")
-    }
-    result = graph.add("com.microsoft.MatMulNBits", as_type(graph, a), *weights, **attributes)
+    (result,) = graph.add_like(node, [as_type(graph, a), *node.inputs[1:5]]).outputs
     return as_type(graph, plus(graph, result, bias and as_type(graph, bias)), dtype)

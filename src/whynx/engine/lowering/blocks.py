@@ -17,7 +17,8 @@ from whynx.kernels.packing import pack_weights, unpack_weights
 from whynx.kernels.quantised.block_products import block_matmul
 from whynx.kernels.quantised.blocks import Coding
 from whynx.kernels.quantised.rounded_rows import gains_from_rounding, round_rows
-from whynx.kernels.quantised.tables import gather_blocks
+from whynx.kernels.quantised.tables import Codes, gather_blocks
+from whynx.ops.microsoft.blocks import CODE_BOOKS
 from whynx.ops.quantization import UINT8
 from whynx.rewrites.dequantised_products import BLOCK_SIZES
 from whynx.shapes import FLOAT32, INT32, Array, ceil_div, is_integer, product
@@ -32,32 +33,40 @@ def block_product(site: Site) -> Tensor:
     settings = site.operator
     if site.has(4) or site.has(5) or site.operands[1].size == 0:
         raise Unsupported("no kernel for blocks that g_idx lists, or for empty weights")
-    if settings.block_size not in BLOCK_SIZES:
-        raise Unsupported(f"no kernel for blocks of {settings.block_size}")
-    codes, scales, *zero_points = site.weights(1, 2, 3)
     zeros: Any = "middle" if not site.has(3) else "integer" if is_integer(site.operands[3].dtype) else "real"
-    coding = Coding(settings.bits, settings.block_size, scalar_of(site.operands[2].dtype), zeros)
+    coding = Coding(settings.bits, settings.block_size, site.scalar(2), zeros)
+    may_round = settings.accuracy_level == _INT8_LEVEL and settings.K % coding.block == 0
+    return _multiply(site, coding, in_bytes=may_round and gains_from_rounding(coding))
+
+
+@lowers("com.microsoft.MatMulBnb4")
+def book_product(site: Site) -> Tensor:
+    site.require_type(FLOAT32)
+    settings = site.operator
+    if not settings.transB or settings.K % settings.block_size:
+        raise Unsupported("its blocks do not lie within columns")
+    book = tuple(CODE_BOOKS[settings.quant_type].tolist())
+    return _multiply(site, Coding(4, settings.block_size, site.scalar(2), book=book))
+
+
+def _multiply(site: Site, coding: Coding, *, in_bytes: bool = False) -> Tensor:
+    if coding.block not in BLOCK_SIZES:
+        raise Unsupported(f"no kernel for blocks of {coding.block}")
+    codes, scales, *zero_points = site.weights(1, 2, 3)
     b = (
         _by_columns(site, codes, INT32),
         _by_columns(site, scales, site.operands[2].dtype),
         _zero_point_panels(site, zero_points[0], coding) if zero_points else None,
     )
     (a, a_stride), rows = rows_of(site, 0), product(site.operands[0].shape[:-1])
-    in_bytes = (
-        settings.accuracy_level == _INT8_LEVEL
-        and settings.K % coding.block == 0
-        and gains_from_rounding(coding)
-    )
-    rounded: tuple[Tensor | None, ...] = None, None
+    rounded: list[Tensor | None] = [None, None]
     if in_bytes:
-        rounded = tuple(
-            site.builder.allocate(FLOAT32, (rows, settings.blocks, words)) for words in (coding.block // 4, 2)
-        )
-        site.call(round_rows.specialise(coding=coding), a, a_stride, rounded, rows, settings.blocks)
+        blocks = site.operator.blocks
+        rounded = [site.builder.allocate(FLOAT32, (rows, blocks, words)) for words in (coding.block // 4, 2)]
+        site.call(round_rows.specialise(coding=coding), a, a_stride, rounded, rows, blocks)
     epilogue, operands = take_epilogue(site)
     kernel = block_matmul.specialise(coding=coding, in_bytes=in_bytes, epilogue=epilogue)
-    result = site.new_result()
-    sizes = rows, settings.K, settings.N
+    result, sizes = site.new_result(), (rows, site.operator.K, site.operator.N)
     site.call(kernel, a, a_stride, rounded, b, result, *sizes, operands, flops=2 * product(sizes))
     return result
 
@@ -87,18 +96,24 @@ def _zero_point_panels(site: Site, weight: Weight, coding: Coding) -> Array:
 
 @lowers("com.microsoft.GatherBlockQuantized")
 def gather_quantised(site: Site) -> Tensor:
-    site.require_type(UINT8)
     settings, (data, _, scales, *_) = site.operator, site.operands
     if data.ndim != 2 or (settings.gather_axis % 2, settings.quantize_axis % 2) != (0, 1):
         raise Unsupported("it gathers no rows of a matrix whose blocks lie along them")
-    rows, length = data.shape[0], data.shape[1] * (8 // settings.bits)
+    if data.dtype.name not in ("uint8", "int4", "uint4"):
+        raise Unsupported(f"no kernel for {data.dtype}")
+    codes = (
+        Codes(settings.bits)
+        if data.dtype == UINT8
+        else Codes(4, packed=False, signed=data.dtype.name == "int4")
+    )
+    rows, length = data.shape[0], data.shape[1] * codes.per_byte
     block = settings.block_size or length
     if length == 0 or scales.shape != (rows, ceil_div(length, block)):
         raise Unsupported("its blocks share scales")
     table = site.dense(0), site.dense(2), site.dense(3) if site.has(3) else None, rows, length, block
     indices, result = site.dense(1), site.new_result()
     kernel = gather_blocks.specialise(
-        bits=settings.bits,
+        codes=codes,
         has_zeros=site.has(3),
         index=scalar_of(indices.dtype),
         scalar=scalar_of(result.dtype),

@@ -39,10 +39,16 @@ def block_matmul(
 
     If `in_bytes`, the product is of `rounded`, which `round_rows` made of a.
     """
-    blocks, multiply = cg.ceil_div(depth, coding.block), _multiply_panel.specialise(coding=coding, in_bytes=in_bytes)
+    blocks, multiply = (
+        cg.ceil_div(depth, coding.block),
+        _multiply_panel.specialise(coding=coding, in_bytes=in_bytes),
+    )
     interleaved = cg.as_value(False) if in_bytes else repays_interleaving(rows, depth, columns)
     for block, left in parallel_blocks(a, a_stride, rows, depth, columns, interleaved):
-        sums, codes = cg.scratch(cg.f32, BLOCK_ROWS * BLOCK_COLUMNS), rounded.moved(block.row * blocks, coding)
+        sums, codes = (
+            cg.scratch(cg.f32, BLOCK_ROWS * BLOCK_COLUMNS),
+            rounded.moved(block.row * blocks, coding),
+        )
         for j in loop(0, block.columns, product_tile().width):
             panel = b.moved((block.column + j) * blocks, coding)
             multiply.call(left, interleaved.to(cg.i64), depth, codes, panel, sums + j)
@@ -51,7 +57,15 @@ def block_matmul(
 
 @kernel
 def _multiply_panel(
-    a: Rows, interleaved: Int, depth: Int, rounded: RoundedRows, b: Blocks, sums: Floats, *, coding: Coding, in_bytes: bool
+    a: Rows,
+    interleaved: Int,
+    depth: Int,
+    rounded: RoundedRows,
+    b: Blocks,
+    sums: Floats,
+    *,
+    coding: Coding,
+    in_bytes: bool,
 ) -> None:
     """The quick ways scale a block's sum, not its weights, so they leave infinities and NaN to the last."""
     b, blocks = b.moved(0, coding), cg.ceil_div(depth, coding.block)
@@ -111,6 +125,9 @@ def _centred_codes(block: Blocks, coding: Coding) -> Iterator[tuple[Value, int, 
     A code stays where it lies in a float's mantissa, under an exponent that makes its last bit worth 1.
     So one mask and one subtraction convert it.
     """
+    if coding.book:
+        yield from _codes_by_book(block, coding)
+        return
     bits, zeros = coding.bits, block.zero_points(coding)
     for word in loop(coding.words):
         packed = block.word(word)
@@ -121,3 +138,10 @@ def _centred_codes(block: Blocks, coding: Coding) -> Iterator[tuple[Value, int, 
                 raised, unit = (floats & mask).view(cg.f32), 2.0 ** (_MANTISSA - shift)
                 centred = raised - unit - zeros if coding.zeros == "real" else raised - (zeros + unit)
                 yield word * coding.per_word, (half + shift) // bits, centred
+
+
+def _codes_by_book(block: Blocks, coding: Coding) -> Iterator[tuple[Value, int, Value]]:
+    for word in loop(coding.words):
+        packed = block.word(word)
+        for place in range(coding.per_word):
+            yield word * coding.per_word, place, cg.look_up(coding.book, packed >> (place ^ 1) * coding.bits)

@@ -16,6 +16,7 @@ class Coding(NamedTuple):
     block: int  # steps of depth, which fill whole words
     scales: Scalar = cg.f32
     zeros: Literal["middle", "integer", "real"] = "middle"  # the middle code, or stored as uint8 or float32
+    book: tuple[float, ...] = ()  # if given, what each code of 4 bits means. A byte's high one comes first.
 
     @property
     def per_word(self) -> int:

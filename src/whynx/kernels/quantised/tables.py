@@ -8,8 +8,32 @@ from whynx import codegen as cg
 from whynx.codegen import Int, Pointer, Scalar, Value, kernel, loop
 
 
+class Codes(NamedTuple):
+    """Packed codes fill their bytes, and their usual zero point is midway. Others have a byte each."""
+
+    bits: int
+    packed: bool = True
+    signed: bool = False
+
+    @property
+    def per_byte(self) -> int:
+        return 8 // self.bits if self.packed else 1
+
+    def read(self, data: Pointer, first: Value, lanes: int = 1) -> Value:
+        """As float32. Several lanes start at the start of a byte."""
+        each, (byte, place) = self.per_byte, divmod(first, self.per_byte)
+        stored = data.load(byte, lanes=max(lanes // each, 1)).to(cg.i32)
+        if lanes == 1:
+            stored >>= place.to(cg.i32) * self.bits
+        elif each > 1:
+            repeated = cg.join([stored[lane // each] for lane in range(lanes)])
+            stored = repeated >> cg.vector_of((lane % each * self.bits for lane in range(lanes)), cg.i32)
+        sign = 1 << self.bits - 1 if self.signed else 0
+        return (((stored & (1 << self.bits) - 1) ^ sign) - sign).to(cg.f32)
+
+
 class Table(NamedTuple):
-    """Dense rows of bytes, each with a row of scales and perhaps of zero points, packed as the codes are."""
+    """Dense rows of bytes, each with a row of scales and perhaps of zero points, stored as the codes are."""
 
     codes: Pointer
     scales: Pointer
@@ -26,7 +50,7 @@ def gather_blocks(
     out: Pointer,
     count: Int,
     *,
-    bits: int,
+    codes: Codes,
     has_zeros: bool,
     index: Scalar,
     scalar: Scalar,
@@ -41,15 +65,13 @@ def gather_blocks(
                 for k in loop(0, table.length, lanes):
                     result.store(k, cg.zeros(), count=table.length - k)
             with cg.otherwise():
-                codes = table.codes + row * (table.length * bits // 8)
-                zeros = table.zeros + row * cg.ceil_div(blocks * bits, 8)
+                stored = table.codes + row * (table.length // codes.per_byte)
+                zeros = table.zeros + row * cg.ceil_div(blocks, codes.per_byte)
                 for block in loop(blocks):
                     scale = table.scales.of(scalar)[row * blocks + block]
-                    zero = _field(zeros, block, bits) if has_zeros else 2.0 ** (bits - 1)
-                    for k in loop(block * table.block, cg.smaller((block + 1) * table.block, table.length)):
-                        result[k] = (_field(codes, k, bits) - zero) * scale
-
-
-def _field(packed: Pointer, number: Value, bits: int) -> Value:
-    byte, place = divmod(number * bits, 8)
-    return (packed[byte].to(cg.i64) >> place & (1 << bits) - 1).to(cg.f32)
+                    zero = codes.read(zeros, block) if has_zeros else 2.0 ** (codes.bits - 1) * codes.packed
+                    first, end = block * table.block, cg.smaller((block + 1) * table.block, table.length)
+                    whole = cg.select(first % codes.per_byte == 0, end - (end - first) % lanes, first)
+                    for begin, finish, width in ((first, whole, lanes), (whole, end, 1)):
+                        for k in loop(begin, finish, width):
+                            result.store(k, (codes.read(stored, k, width) - zero) * scale)
