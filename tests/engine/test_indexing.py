@@ -73,6 +73,33 @@ def test_suppression_keeps_the_same_boxes(centred, least):
     check_plan(model, *({**feeds, "x2": np.array([limit])} for limit in (-1, 0, 9, 2**63 - 1)))
 
 
+def test_elements_are_gathered_through_views():
+    model = parse(
+        """g (float[4,n,3] x, int64[1,5] picks) => (y) {
+        data = Transpose(x)  indices = Expand(picks, sizes)  y = GatherElements<axis=2>(data, indices)
+    }""",
+        sizes=[3, 2, 5],
+    )
+    feeds = {"x": normal(4, 2, 3), "picks": rng.integers(-4, 4, (1, 5))}
+    assert check_plan(model, feeds) == ["gather_elements"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "starts"), [("linear", [0, 5]), ("linear", None), ("circular", [-9, 2**63 - 1])]
+)
+@pytest.mark.parametrize("axis", [1, -2])
+def test_tokens_are_written_into_a_cache(mode, starts, axis):
+    cache = normal(2, 7, 7, 3).astype(np.float16)
+    check("TensorScatter", cache, -cache.take([0, 1], axis), starts, opset=24, mode=mode, axis=axis)
+
+
+@pytest.mark.parametrize("start", [-1, 6])
+def test_tokens_outside_the_cache_touch_no_memory(start):
+    model, feeds = one_node("TensorScatter", normal(2, 7, 3), normal(2, 2, 3), [0, start], opset=24)
+    with guard_pages(), pytest.raises(Fault):
+        engine_for(model).run(feeds, None, Run())
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (5,), (3, 1, 9)])
 def test_nonzero(shape):
     check("NonZero", np.asarray(rng.choice(np.float32([0, -0.0, np.nan, 2]), shape)))
@@ -137,6 +164,8 @@ def test_a_loop_that_skips_ids_is_no_bag():
         (run_plan, {}),
         (indexing.locate_tuples, {"index": cg.i64, "rank": 2}),
         (indexing.locate_elements, {"index": cg.i32, "rank": 2}),
+        (indexing.gather_elements, {"scalar": cg.u16, "index": cg.i32, "rank": 2}),
+        (indexing.locate_tokens, {"circular": True}),
         (indexing.scatter, {"scalar": cg.f32, "combine": "max"}),
         (indexing.keep_triangle, {"size": 4, "upper": True}),
         (indexing.find_nonzero, {"scalar": cg.f16}),

@@ -53,6 +53,45 @@ def locate_elements(
 
 
 @kernel
+def gather_elements(
+    data: Pointer,
+    strides: PerAxis,
+    indices: Pointer,
+    index_strides: PerAxis,
+    out: Pointer,
+    shape: PerAxis,
+    size: Int,
+    stride: Int,
+    *,
+    scalar: Scalar,
+    index: Scalar,
+    rank: int,
+) -> None:
+    """out[*shape] = data at the places that `locate_elements` gives. Here the indices have strides too."""
+    for start, stop in cg.parallel_ranges(product(shape), cycles=3 * product(shape)):
+        for flat, position, length in runs(shape, start, stop):
+            row, chosen = (
+                data.of(scalar) + offset(position, strides),
+                indices.of(index) + offset(position, index_strides),
+            )
+            for i in loop(length, unroll=2):
+                place = i * strides[-1] + checked(chosen[i * index_strides[-1]], size) * stride
+                out.of(scalar)[flat + i] = row[place]
+
+
+@kernel
+def locate_tokens(
+    starts: Ints, rows: Ints, batch: Int, heads: Int, tokens: Int, room: Int, *, circular: bool
+) -> None:
+    """rows[batch, heads, tokens] = the flat positions in [batch, heads, room] from each item's start on."""
+    for item in loop(batch):
+        cg.fail_if(((starts[item] < 0) | (starts[item] > room - tokens)) & (not circular))
+        for line in loop(item * heads, (item + 1) * heads):
+            for token in loop(tokens):
+                rows[line * tokens + token] = line * room + (starts[item] % room + token) % room
+
+
+@kernel
 def scatter(
     out: Pointer,
     rows: Ints,

@@ -58,8 +58,7 @@ class DFT(Operator):
     inverse: int
     onesided: int
 
-    def _plan(self, signal: Shaped, length: Shaped | None, axis: Shaped | None) -> tuple[int, Dim]:
-        """The axis and the length of the transform."""
+    def axis_and_length(self, signal: Shaped, length: Shaped | None, axis: Shaped | None) -> tuple[int, Dim]:
         require_rank(signal, 2, None)
         _require_parts(signal, (2 if self.inverse else 1) if self.onesided else None)
         named: Entry | Setting = Setting("axis", self.axis) if axis is None else single_entry(axis)
@@ -78,19 +77,19 @@ class DFT(Operator):
         parts = 1 if self.onesided and self.inverse else 2
         if not is_known(axis):
             return (*unknown_shape(signal.ndim - 1), parts)
-        along, size = self._plan(signal, length, axis)
+        along, size = self.axis_and_length(signal, length, axis)
         bins = size // 2 + 1 if self.onesided and not self.inverse else size
         return (*with_size(signal.shape[:-1], along, bins), parts)
 
     def run(self, signal: Array, length: Array | None = None, axis: Array | None = None) -> Array:
-        along, size = self._plan(signal, length, axis)
+        along, size = self.axis_and_length(signal, length, axis)
         transforms: Any = (np.fft.rfft, np.fft.irfft) if self.onesided else (np.fft.fft, np.fft.ifft)
         return _as_parts(transforms[bool(self.inverse)](_as_numbers(signal), size, along), signal.dtype)
 
     def difference(
         self, signal: Info, length: Info | None = None, axis: Info | None = None
     ) -> Difference | None:
-        along, size = self._plan(signal, length, axis)
+        along, size = self.axis_and_length(signal, length, axis)
         return (
             UNEVEN_BINS if self.onesided and self.inverse and signal.shape[along] - (size // 2 + 1) else None
         )

@@ -11,7 +11,8 @@ from whynx.shapes import DType
 
 _SHARED = "widens"
 _COMPUTED_IN_FLOAT32 = (
-    *("AveragePool", "Conv", "ConvTranspose", "GridSample", "MaxPool", "Resize"),
+    *("AveragePool", "Conv", "ConvTranspose", "GridSample", "MaxPool", "Resize", "RoiAlign"),
+    *("DFT", "STFT"),
     *("Einsum", "Gemm", "MatMul", "GRU", "LSTM", "RNN"),
     "com.microsoft.Attention",
     *("GroupNormalization", "LRN", "LpNormalization", "ReduceLogSumExp"),

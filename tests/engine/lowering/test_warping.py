@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+import whynx
 from tests.support.graphs import one_node
-from tests.support.kernels import assert_compiles_everywhere
+from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan
+from whynx.kernels.regions import align_regions
 from whynx.kernels.warping import sample_grid
 
 rng = np.random.default_rng(0)
@@ -21,6 +23,31 @@ def test_grid_sample_of_any_point(mode, padding, corners):
 
 def test_grid_sample_compiles_for_every_target():
     assert_compiles_everywhere(lambda: sample_grid.specialise(linear=True, corners=False, border=False))
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize(("mode", "transform"), [("avg", "half_pixel"), ("max", "output_half_pixel")])
+@pytest.mark.parametrize("samples", [0, 2])
+def test_regions_of_any_size_and_place(mode, transform, samples):
+    x, boxes = rng.standard_normal((2, 19, 6, 9), np.float32), rng.uniform(-8, 24, (30, 4)).astype(np.float32)
+    x[1, 0, 2, 3], x[1, 1, 0, 0] = np.nan, np.inf
+    settings = {"mode": mode, "coordinate_transformation_mode": transform, "sampling_ratio": samples}
+    bins = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    for count in (30, 0):
+        check_plan(*one_node("RoiAlign", x, boxes[:count], rng.integers(2, size=count), **settings, **bins))
+
+
+@pytest.mark.parametrize(("right", "owner"), [(np.nan, 0), (1e30, 0), (2, -1), (2, 1)])
+def test_a_region_without_an_answer_is_refused(right, owner):
+    model, feeds = one_node(
+        "RoiAlign", np.ones((1, 2, 4, 4), np.float32), np.float32([[0, 0, right, 2]]), [owner]
+    )
+    with pytest.raises(whynx.WhynxError):
+        whynx.InferenceSession(model.SerializeToString()).run(None, feeds)
+
+
+def test_regions_compile_for_every_target():
+    assert_compiles_everywhere(lambda: align_regions.specialise(centred=True, peak=False))
 
 
 @pytest.mark.parametrize("sizes", [[2, 5, 11, 9], [2, 2, 3, 19]])

@@ -34,11 +34,21 @@ def _element_rows(site: Site) -> tuple[Tensor, Dim]:
     return places, 1
 
 
-@lowers("GatherND", "GatherElements")
-def gather(site: Site) -> Tensor:
-    is_by_tuple = site.node.op_type == "GatherND"
-    rows, length = _tuple_rows(site, site.operator.batch_dims) if is_by_tuple else _element_rows(site)
-    return _gathered(site, rows, length)
+@lowers("GatherND")
+def gather_tuples(site: Site) -> Tensor:
+    return _gathered(site, *_tuple_rows(site, site.operator.batch_dims))
+
+
+@lowers("GatherElements")
+def gather_elements(site: Site) -> Tensor:
+    data, indices, result = site.tensor(0), site.tensor(1), site.new_result()
+    axis, scalar = site.operator.axis % data.ndim, cg.UNSIGNED[data.dtype.itemsize]
+    own = [0 if each == axis else stride for each, stride in enumerate(data.strides)]
+    kernel = indexing.gather_elements.specialise(scalar=scalar, index=site.scalar(1), rank=data.ndim)
+    site.call(
+        kernel, data, own, indices, indices.strides, result, result.dims, data.dims[axis], data.strides[axis]
+    )
+    return result
 
 
 def _gathered(site: Site, rows: Tensor, length: Dim) -> Tensor:
@@ -61,6 +71,22 @@ def scatter(site: Site) -> Tensor:
     scalar = cg.UNSIGNED[dtype.itemsize] if reduction == "none" else scalar_of(dtype)
     kernel = indexing.scatter.specialise(scalar=scalar, combine=None if reduction == "none" else reduction)
     site.call(kernel, result, rows, updates, rows.size, length)
+    return result
+
+
+@lowers("TensorScatter")
+def scatter_tokens(site: Site) -> Tensor:
+    builder, update, result = site.builder, site.dense(1), site.new_result()
+    copy_into(builder, result, site.tensor(0))
+    axis = site.operator.axis % result.ndim
+    if not site.has(2):
+        copy_into(builder, result.sliced(axis, 0, update.dims[axis]), update)
+        return result
+    rows = builder.allocate(INT64, (update.dims[0], product(update.dims[1:axis]), update.dims[axis]))
+    kernel = indexing.locate_tokens.specialise(circular=site.operator.mode == "circular")
+    site.call(kernel, site.dense(2), rows, *rows.dims, result.dims[axis])
+    kernel = indexing.scatter.specialise(scalar=cg.UNSIGNED[result.dtype.itemsize], combine=None)
+    site.call(kernel, result, rows, update, rows.size, product(update.dims[axis + 1 :]))
     return result
 
 

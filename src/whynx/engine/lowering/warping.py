@@ -1,4 +1,4 @@
-"""GridSample."""
+"""Operators that sample an image at computed points."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from whynx.engine.images import channels_last
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor
 from whynx.engine.values import Unsupported
+from whynx.kernels.regions import align_regions
 from whynx.kernels.warping import sample_grid
+from whynx.ops.roi import SAMPLE_LIMIT
 from whynx.shapes import FLOAT32
 
 
@@ -25,4 +27,17 @@ def grid_sample(site: Site) -> Tensor:
     )
     sizes = batch, height, width, channels, grid.dims[1] * grid.dims[2]
     site.call(kernel, images, grid, result, *sizes, flops=8 * result.size)
+    return result
+
+
+@lowers("RoiAlign")
+def region_align(site: Site) -> Tensor:
+    site.require_type(FLOAT32)
+    settings, images = site.operator, site.dense(0, channels_last(4))
+    boxes, owners, result = site.dense(1), site.dense(2), site.new_result(order=channels_last(4))
+    kernel = align_regions.specialise(
+        centred=settings.coordinate_transformation_mode == "half_pixel", peak=settings.mode == "max"
+    )
+    bins = *result.dims[2:], settings.sampling_ratio, SAMPLE_LIMIT, settings.spatial_scale
+    site.call(kernel, (images, *images.dims), boxes, owners, result, owners.size, bins, declines=True)
     return result
