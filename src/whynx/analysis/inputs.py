@@ -69,7 +69,7 @@ def _name(value: ir.Value, axis: int, declared: Declared) -> str:
 
 
 def _cache_lengths(inputs: Iterable[ir.Value]) -> set[str]:
-    """The names of the sizes that only caches have. These start at 0, and one plan should serve every step."""
+    """The names of the sizes that only caches have. They start at 0, and one plan serves every step."""
     lengths: set[str] = set()
     others: set[str] = set()
     for value in inputs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,13 @@ def compilers() -> Iterator[Callable[[Module, Machine], Callable[[], bytes]]]:
             yield start
         finally:
             threads.shutdown(cancel_futures=True)
+            _return_free_memory()
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what the compilers' threads have freed, where no other thread would use it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def object_code(routine: Routine) -> bytes:

@@ -7,6 +7,8 @@ This one accepts every graph that parses, so that `analysis` can say what is wro
 from __future__ import annotations
 
 import itertools
+import math
+import sys
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -33,6 +35,8 @@ _KIND_OF_FIELD = {
     "strings": _Kind.STRINGS,
 }
 _DENSE_KIND = {_Kind.SPARSE_TENSOR: _Kind.TENSOR, _Kind.SPARSE_TENSORS: _Kind.TENSORS}
+
+_FEW = 8  # elements
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class _Builder:
         self._pending: set[ir.Value] = set()  # outputs of nodes that are still to come
         self._read_early: list[ir.Value] = []
         self._serial = itertools.count(2)
+        self._shared: dict[bytes, ir.Attr] = {}
 
     def graph(self, proto: onnx.GraphProto, outer: _Scope) -> ir.Graph:
         scope = outer.new_child()
@@ -207,7 +212,7 @@ class _Builder:
 
     def _read(self, name: str, scope: _Scope) -> ir.Value:
         try:
-            value = scope[name]
+            value = scope.maps[0].get(name) or scope[name]  # a ChainMap's own lookup is slow
         except KeyError:
             value = scope[name] = ir.Value(name=name)
             self.irregularities.append(Irregularity("missing_value", name, value))
@@ -216,22 +221,33 @@ class _Builder:
         return value
 
     def _node(self, proto: onnx.NodeProto, outputs: list[ir.Value], scope: _Scope) -> ir.Node:
-        attributes = [self._attribute(attribute, scope) for attribute in proto.attribute]
+        attributes = [self._shared_attribute(attribute, scope) for attribute in proto.attribute]
         if proto.op_type == "Constant":
-            for attribute in attributes:
-                if attribute.name == "sparse_value":
-                    attribute.name = "value"
+            attributes = [
+                ir.Attr("value", item.type, item.value, item.ref_attr_name)
+                if item.name == "sparse_value"
+                else item
+                for item in attributes
+            ]
         return ir.Node(
             _domain(proto.domain),
-            text(proto.op_type),
+            sys.intern(text(proto.op_type)),
             [self._read(text(name), scope) if name else None for name in proto.input],
             attributes,
             overload=text(proto.overload),
             outputs=outputs,
             name=text(proto.name),
             doc_string=text(proto.doc_string) or None,
-            metadata_props=_properties(proto.metadata_props),
+            metadata_props=_properties(proto.metadata_props) if proto.metadata_props else None,
         )
+
+    def _shared_attribute(self, proto: onnx.AttributeProto, scope: _Scope) -> ir.Attr:
+        """Exporters write the same few axes and sizes into thousands of nodes, which get one object."""
+        if not _is_small(proto):
+            return self._attribute(proto, scope)
+        if (key := proto.SerializeToString()) not in self._shared:
+            self._shared[key] = self._attribute(proto, scope)
+        return self._shared[key]
 
     def _attribute(self, proto: onnx.AttributeProto, scope: _Scope) -> ir.Attr:
         kind = _Kind(proto.type)
@@ -274,6 +290,12 @@ class _Builder:
             case _Kind.TYPE_PROTOS:
                 return tuple(ir.TypeAndShape(*read_type(type_)) for type_ in proto.type_protos)
         return None
+
+
+def _is_small(proto: onnx.AttributeProto) -> bool:
+    if proto.type == _Kind.TENSOR:
+        return math.prod(proto.t.dims) <= _FEW
+    return proto.type in (_Kind.INT, _Kind.FLOAT, _Kind.INTS) and len(proto.ints) <= _FEW
 
 
 def _describe(value: ir.Value, info: onnx.ValueInfoProto) -> None:

@@ -22,7 +22,7 @@ from whynx.shapes import Array
 
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
-_FEW = 8  # unnamed tensors of up to this many elements share their arrays
+
 _MAX_RANK = 64  # numpy's
 
 
@@ -35,16 +35,9 @@ class TensorReader:
         self._external = external
         self._allowance = limits.unpacked_bytes + source.size
         self._counted: set[str] = set()
-        self._small: dict[bytes, Array] = {}
 
     def weight(self, proto: onnx.TensorProto) -> Weight:
-        if proto.name or len(proto.dims) > 1 or math.prod(proto.dims) > _FEW:
-            array = self.array(proto)
-        else:  # exporters write the same few axes and sizes into thousands of Constant nodes
-            if (key := proto.SerializeToString()) not in self._small:
-                self._small[key] = self.array(proto)
-            array = self._small[key]
-        weight = Weight(array, text(proto.name) or None)
+        weight = Weight(self.array(proto), text(proto.name) or None)
         weight.doc_string = text(proto.doc_string) or None
         return weight
 
