@@ -14,7 +14,7 @@ from whynx.analysis.reach import analysed_nodes, certain_scopes, defined_at
 from whynx.interpreter import Scope
 from whynx.ops.base import Operator
 from whynx.ops.origins import Moves
-from whynx.shapes import LARGEST_SIZE, Dim, Expr, Guard, Symbol, substitute, symbols_of
+from whynx.shapes import LARGEST_SIZE, Dim, Expr, Guard, Symbol, follows_inputs, substitute, symbols_of
 from whynx.shapes.dims import terms_of
 
 SAMPLED_SIZES = 1024
@@ -62,7 +62,7 @@ def _size_constraints(scope: Scope) -> Iterator[Constraint]:
     alone: dict[Symbol, list[Guard]] = {}
     for guard in (guard for each in certain_scopes(scope) for guard in each.assumptions.guards):
         symbols = sorted(symbols_of(guard.value), key=lambda symbol: symbol.serial)
-        if not all(symbol.from_input for symbol in symbols):
+        if not follows_inputs(guard.value):
             continue
         if len(symbols) == 1:
             alone.setdefault(symbols[0], []).append(guard)
@@ -72,18 +72,16 @@ def _size_constraints(scope: Scope) -> Iterator[Constraint]:
         sides = left, left - guard.value
         text = f"{spelled(sides[0])} {'=' if guard.exact else '≥'} {spelled(sides[1])}"
         if len(text) <= 120 and " if " not in text and str(LARGEST_SIZE) not in text:
-            yield Constraint(
-                "size",
-                text,
-                symbols[0].name,
-                reason="unless one side is 1, and broadcasts" * (guard.guess and guard.exact),
-            )
+            reason = "unless one side is 1, and broadcasts" if guard.guess and guard.exact else ""
+            yield Constraint("size", text, symbols[0].name, reason=reason)
     for symbol, guards in alone.items():
         if constraint := _sizes_that_pass(symbol.name, guards):
             yield constraint
 
 
 def _sizes_that_pass(name: str, guards: list[Guard]) -> Constraint | None:
+    """Linear guards on one size give its range. For the others, the first sizes in that range are tried."""
+
     def passes(guard: Guard, size: int) -> bool:
         value = substitute(guard.value, lambda _: size)
         return value == 0 if guard.exact else value >= 0
@@ -103,11 +101,8 @@ def _sizes_that_pass(name: str, guards: list[Guard]) -> Constraint | None:
     tried = range(low, min(low + SAMPLED_SIZES, high + 1) if periodic else low + 1)
     sizes = [size for size in tried if all(passes(guard, size) for guard in periodic)]
     if not sizes:
-        return Constraint(
-            "size",
-            " and ".join(f"{spelled(g.value)} {'=' if g.exact else '≥'} 0" for g in periodic[:3]),
-            name,
-        )
+        conditions = (f"{spelled(guard.value)} {'=' if guard.exact else '≥'} 0" for guard in periodic[:3])
+        return Constraint("size", " and ".join(conditions), name)
     low, kind = sizes[0], ""
     if sizes != list(range(low, tried.stop)):
         step = sizes[1] - low if sizes[1:] else 0
@@ -134,13 +129,9 @@ def _ranges(scope: Scope, node: ir.Node) -> Iterator[Constraint]:
             continue
         axis = getattr(operator, attribute, 0) or 0
         is_ambiguous = node.op_type.endswith("ND") and (scope.info(indices).dims or (0,))[-1] != 1
-        if (
-            is_ambiguous
-            or not -len(dims) <= axis < len(dims)
-            or (found := _way_from_input(scope, indices)) is None
-        ):
+        if is_ambiguous or not -len(dims) <= axis < len(dims) or not follows_inputs(dims[axis]):
             continue
-        if not all(symbol.from_input for symbol in symbols_of(dims[axis])):
+        if (found := _way_from_input(scope, indices)) is None:
             continue
         (home, source), way, shift = found
         region, is_whole = _region(way)
@@ -164,7 +155,7 @@ def _counts_below(scope: Scope, counter: ir.Node, end: Dim, reason: str) -> Iter
     """For positions that a Range counts in steps of 1."""
     contents = [None if value is None else scope.info(value).content for value in counter.inputs[1:]]
     limit, step = (None if content is None else content.item() for content in contents)
-    if isinstance(limit, Expr) and step == 1 and all(symbol.from_input for symbol in symbols_of(limit)):
+    if isinstance(limit, Expr) and step == 1 and follows_inputs(limit):
         offset = limit.terms.get((), 0)
         size, most = spelled(limit - offset), end - offset
         yield Constraint(
@@ -190,11 +181,9 @@ def _way_from_input(
             return None
         if node.op_type in ("Add", "Sub"):
             other = scope.operand(node.inputs[-1])
-            if other is None or other.content is None or not other.is_constant or other.content.size != 1:
+            if other is None or other.number is None or other.dtype.kind not in "iu":
                 return None
-            if other.dtype.kind not in "iu":
-                return None
-            shift += int(other.content.item()) * (1 if node.op_type == "Add" else -1)
+            shift += other.number if node.op_type == "Add" else -other.number
         elif node.op_type not in ("Cast", "Identity"):
             origin = type(action).origin
             if not isinstance(origin, Moves) or (origin.data and 0 not in origin.data):

@@ -14,7 +14,7 @@ from whynx.engine.copies import copied
 from whynx.engine.host import lower_to_numpy
 from whynx.engine.machine import Op
 from whynx.engine.plan import Feed, Fresh, Held, Plan, View, Work
-from whynx.engine.sites import SIZES_OWN_RESULTS, Site, rules
+from whynx.engine.sites import RULES, SIZES_OWN_RESULTS, Site
 from whynx.engine.tensors import Home, Storage, Tensor, dense_strides
 from whynx.engine.values import Unsupported, Values
 from whynx.engine.weights import Weights
@@ -50,6 +50,7 @@ def lower_graph(graph: TypedGraph, weights: Weights) -> Plan:
         growths=growths,
         work=tuple(builder.work),
         symbols=code.symbols,
+        # An empty model will do, since functions are inlined and each node carries its opset.
         body=Body(ir.Model(ir.Graph([], [], nodes=[]), ir_version=graph.scope.body.model.ir_version)),
     )
 
@@ -97,7 +98,7 @@ def _lower_node(values: Values, node: ir.Node) -> None:
 
 
 def _lower_natively(site: Site) -> Sequence[Tensor | None]:
-    rule = rules().get(qualified_name(site.node))
+    rule = RULES.get(qualified_name(site.node))
     if rule is None:
         raise Unsupported("it has no kernel")
     for role, infos in (("an operand", site.operands), ("a result", site.results)):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-import whynx.engine.lowering
 from whynx import codegen as cg
 from whynx.engine.tensors import Tensor
 from whynx.engine.values import Unsupported, Values
@@ -82,7 +78,7 @@ class Site:
 
 
 Rule = Callable[[Site], Tensor | Sequence[Tensor | None] | None]
-_rules: dict[str, Rule] = {}
+RULES: dict[str, Rule] = {}
 SIZES_OWN_RESULTS: set[str] = set()
 
 
@@ -94,15 +90,8 @@ def lowers(*op_types: str, sizes_results: bool = False) -> Callable[[Rule], Rule
     """
 
     def register(function: Rule) -> Rule:
-        _rules.update(dict.fromkeys(op_types, function))
+        RULES.update(dict.fromkeys(op_types, function))
         SIZES_OWN_RESULTS.update(op_types if sizes_results else ())
         return function
 
     return register
-
-
-@cache
-def rules() -> Mapping[str, Rule]:
-    for module in pkgutil.walk_packages(whynx.engine.lowering.__path__, "whynx.engine.lowering."):
-        importlib.import_module(module.name)
-    return _rules

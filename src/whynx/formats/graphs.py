@@ -293,9 +293,9 @@ class _Builder:
 
 
 def _is_small(proto: onnx.AttributeProto) -> bool:
-    if proto.type == _Kind.TENSOR:
+    if proto.type == proto.TENSOR:
         return math.prod(proto.t.dims) <= _FEW
-    return proto.type in (_Kind.INT, _Kind.FLOAT, _Kind.INTS) and len(proto.ints) <= _FEW
+    return proto.type in (proto.INT, proto.FLOAT, proto.INTS) and len(proto.ints) <= _FEW
 
 
 def _describe(value: ir.Value, info: onnx.ValueInfoProto) -> None:

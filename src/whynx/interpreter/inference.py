@@ -62,7 +62,7 @@ class Scope:
         outer: Callable[[ir.Value], Info] | None = None,
     ) -> None:
         self.body, self.parent, self.caller = body, parent, caller
-        self._outer = outer if parent is None else parent.info
+        self._outer = outer  # describes what a graph without a parent scope reads from outside
         self._entries: Counter[Body] = Counter() if parent is None else parent._entries
         self.assumptions = Assumptions()
         self.infos: dict[ir.Value, Info | None] = {}
@@ -110,7 +110,7 @@ class Scope:
     def moved_to(
         self, body: Body, origins: Mapping[ir.Node, ir.Node], copies: Mapping[ir.Value, ir.Value]
     ) -> Scope:
-        """This analysis of a graph without subgraphs, for a copy of the graph. The two share symbols."""
+        """This analysis of a graph without subgraphs, handed over to a copy of the graph."""
         moved = Scope(body)
         moved.assumptions = self.assumptions
         moved.arguments = {copies[value]: info for value, info in self.arguments.items()}
@@ -120,6 +120,7 @@ class Scope:
             body.assign(copy, self.body.step(node).action)
             if node in self.bindings:
                 moved.bindings[copy] = self.bindings[node]
+        self.infos, self._answers = {}, {}  # the rest of a load can use their memory
         return moved
 
     def infer(self, node: ir.Node) -> None:

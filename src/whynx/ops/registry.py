@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -13,7 +11,7 @@ from typing import Any, TypeVar
 import onnx
 import onnx_ir as ir
 
-import whynx.ops
+from whynx._startup import import_modules
 from whynx.diagnostics.faults import BadAttribute, UnknownOperator
 from whynx.ops.base import Operator
 from whynx.ops.signatures import annotations_of, attribute_value, signature_of
@@ -47,8 +45,7 @@ def operator(op_type: str, *, since: int = 1, domain: str = "") -> Callable[[Def
 @cache
 def definitions() -> Mapping[tuple[str, str], Mapping[int, type[Operator]]]:
     """Every definition, by domain and name, then by its first opset."""
-    for module in pkgutil.walk_packages(whynx.ops.__path__, "whynx.ops."):
-        importlib.import_module(module.name)
+    import_modules("whynx.ops")
     return _definitions
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from whynx._startup import import_modules
 from whynx.rewrites.chains import IsElementwise, gather_chains
 from whynx.rewrites.duplicates import merge_duplicates
 from whynx.rewrites.flat import analysed_copy, is_flat
@@ -11,6 +12,8 @@ from whynx.rewrites.rules import Stage, apply_rules
 from whynx.rewrites.typed import TypedGraph
 
 __all__ = ["Folded", "TypedGraph", "analysed_copy", "is_flat", "optimise", "working_copy"]
+
+import_modules(__name__, skip=["repairs"])  # only `whynx fix` needs those
 
 
 def optimise(graph: TypedGraph, folded: Folded, is_elementwise: IsElementwise) -> None:

@@ -77,9 +77,9 @@ def _copy_nodes(
                 raise callee
             arguments = dict.fromkeys(callee.graph.inputs) | dict(zip(callee.graph.inputs, inputs))
             results = _copy_nodes(callee, callee.graph.outputs, arguments, (*calls, node), nodes)
-        elif not node.domain and node.op_type == "Identity":
+        elif is_a(node, "Identity"):
             results = inputs
-        elif not node.domain and node.op_type == "Constant" and [a.name for a in attributes] == ["value"]:
+        elif is_a(node, "Constant") and [a.name for a in attributes] == ["value"]:
             results = [ir.Value(name=node.outputs[0].name, const_value=attributes[0].value)]
         else:
             unchanged = _unchanged_by_loop(node, attributes)
@@ -100,7 +100,7 @@ def _copy_nodes(
 
 def _unchanged_by_loop(node: ir.Node, attributes: Sequence[ir.Attr]) -> set[int]:
     """The carried values that a Loop only hands on. TensorFlow passes every weight so, which hides it."""
-    if node.domain or node.op_type != "Loop" or [a.type for a in attributes] != [ir.AttributeType.GRAPH]:
+    if not is_a(node, "Loop") or [a.type for a in attributes] != [ir.AttributeType.GRAPH]:
         return set()
     inner = attributes[0].value
     if len(inner.inputs) != len(node.inputs) or len(inner.outputs) != 1 + len(node.outputs):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Sequence
 from enum import IntEnum, auto
-from functools import cache
 
 import onnx_ir as ir
 
-import whynx.rewrites
 from whynx.rewrites.fold import Folded, fold_added
 from whynx.rewrites.typed import TypedGraph, qualified_name
 from whynx.shapes import Undecidable
@@ -42,15 +38,7 @@ def rule(stage: Stage, *op_types: str) -> Callable[[Rule], Rule]:
     return register
 
 
-@cache
-def _import_rules() -> None:
-    for module in pkgutil.iter_modules(whynx.rewrites.__path__, "whynx.rewrites."):
-        if module.name != "whynx.rewrites.repairs":  # only `whynx fix` needs those
-            importlib.import_module(module.name)
-
-
 def apply_rules(root: TypedGraph, stage: Stage, folded: Folded) -> None:
-    _import_rules()
     rules = _rules[stage]
     for graph, first in root.nodes() if rules else ():
         pending = [first]
