@@ -32,7 +32,7 @@ class Scaling(NamedTuple):
     scale: Double  # 0 stands for exactly output / length
 
 
-def _coordinate(at: Value, axis: Scaling, alignment: Alignment) -> Value:
+def coordinate(at: Value, axis: Scaling, alignment: Alignment) -> Value:
     """Nearest samples are chosen by ties, so a given scale divides in float32, as its type says."""
     length, output = axis.length.to(cg.f64), axis.output.to(cg.f64)
 
@@ -47,7 +47,7 @@ def _coordinate(at: Value, axis: Scaling, alignment: Alignment) -> Value:
     return cg.select(axis.output == 1, at, centre) if alignment == "centre_or_start" else centre
 
 
-def _cubic_weight(distance: Value, a: float) -> Value:
+def cubic_weight(distance: Value, a: float | Value) -> Value:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     return cg.select(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a)
 
@@ -59,13 +59,13 @@ def _taps(output: Value, axis: Scaling, sampler: Sampler, alignment: Alignment, 
     def offset(position: Value) -> Value:
         return cg.larger(cg.smaller(position, (axis.length - 1).to(cg.f64)), 0).to(cg.i64) * axis.pitch
 
-    at = _coordinate(output.to(cg.f64), axis, alignment)
+    at = coordinate(output.to(cg.f64), axis, alignment)
     if sampler == "linear":
         low = cg.floor(at)
         return [(offset(near), (1 - abs(near - at)).to(cg.f32)) for near in (low, low + 1)]
     if sampler == "cubic":
         around = [cg.floor(at) + step for step in (-1, 0, 1, 2)]
-        return [(offset(near), _cubic_weight(abs(near - at), cubic_a).to(cg.f32)) for near in around]
+        return [(offset(near), cubic_weight(abs(near - at), cubic_a).to(cg.f32)) for near in around]
     at += {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(sampler, 0)
     return [(offset(cg.ceil(at) if sampler in ("ceil", "round_prefer_floor") else cg.floor(at)), None)]
 

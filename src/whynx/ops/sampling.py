@@ -147,14 +147,19 @@ class AffineGrid(Operator):
             else None
         )
 
-    def run(self, theta: Array, size: Array) -> Array:
+    def points(self, sides: list[int]) -> Array:
+        """A row for each place in the grid: its coordinates from the last axis to the first, and a 1."""
+
         def centres(count: int) -> Array:
             return np.linspace(-1, 1, count) if self.align_corners else (2 * np.arange(count) + 1) / count - 1
 
-        axes = np.meshgrid(*map(centres, size[2:].tolist()), indexing="ij")
-        points = np.stack([*axes[::-1], np.ones_like(axes[0])], -1).reshape(-1, len(axes) + 1)
-        moved = points @ widened(theta).swapaxes(1, 2)
-        return np.asarray(moved, theta.dtype).reshape(len(theta), *axes[0].shape, len(axes))
+        axes = np.meshgrid(*map(centres, sides), indexing="ij")
+        return np.stack([*axes[::-1], np.ones_like(axes[0])], -1).reshape(-1, len(axes) + 1)
+
+    def run(self, theta: Array, size: Array) -> Array:
+        sides = size[2:].tolist()
+        moved = self.points(sides) @ widened(theta).swapaxes(1, 2)
+        return np.asarray(moved, theta.dtype).reshape(len(theta), *sides, len(sides))
 
 
 @operator("DeformConv", since=19)

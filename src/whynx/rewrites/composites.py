@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import as_type, ints, real
+from whynx.rewrites.spelling import as_type, ints, real, size_along, transposed
 from whynx.rewrites.typed import TypedGraph, is_plain
-from whynx.shapes import FLOAT32, INT64
+from whynx.shapes import FLOAT32, INT64, LARGEST_SIZE, bounds
 
 
 @rule(Stage.CANONICAL, "OneHot")
@@ -26,9 +26,9 @@ def one_hot_by_comparison(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     if one_hot.version >= 11:
         from_end = graph.add("Add", chosen, ints(graph, count))
         chosen = graph.add("Where", graph.add("Less", chosen, ints(graph, 0)), from_end, chosen)
-    bounds = (graph.new_weight(each, INT64) for each in (0, count, 1))
+    limits = (graph.new_weight(each, INT64) for each in (0, count, 1))
     along_axis = ints(graph, -1, *[1] * (result.ndim - 1 - axis))
-    classes = graph.add("Reshape", graph.add("Range", *bounds), along_axis)
+    classes = graph.add("Reshape", graph.add("Range", *limits), along_axis)
     pair = graph.add("Reshape", values, ints(graph, 2))
     off, on = graph.add_node("Split", [pair], 2, num_outputs=2).outputs
     return graph.add("Where", graph.add("Equal", chosen, classes), on, off)
@@ -56,3 +56,41 @@ def split_lp_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
         return None
     norm = graph.add(f"ReduceL{settings.p}", x, ints(graph, settings.axis))
     return graph.add("Where", graph.add("Equal", norm, zero), zero, graph.add("Div", x, norm))
+
+
+@rule(Stage.CANONICAL, "SwiGLU", "GeGLU")
+def split_gated_unit(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    settings, (gate, value) = graph.operator(node), operands(node, 2)
+    if graph.info(gate).dtype != FLOAT32:
+        return None
+    if node.op_type == "GeGLU":
+        return graph.add("Mul", graph.add("Gelu", gate, approximate=settings.approximate), value)
+    return graph.add("Mul", graph.add("Swish", gate, alpha=settings.alpha), value)
+
+
+@rule(Stage.CANONICAL, "CausalConvWithState")
+def split_causal_convolution(graph: TypedGraph, node: ir.Node) -> list[ir.Value] | None:
+    settings, (x, w, bias, past) = graph.operator(node), operands(node, 4)
+    channels, _, taps = graph.shape(w)
+    if graph.info(x).dtype != FLOAT32 or not isinstance(channels * taps, int) or not channels * taps:
+        return None
+    if bounds(graph.shape(x)[2])[0] < 1:  # a convolution needs at least one window
+        return None
+    if past is None:
+        samples = graph.add("Pad", x, ints(graph, 0, 0, (taps - 1) * settings.dilation, 0, 0, 0))
+    else:
+        samples = graph.add("Concat", past, x, axis=2)
+    total = graph.add("Conv", samples, w, bias, group=channels, dilations=[settings.dilation])
+    present = graph.add("Slice", samples, size_along(graph, x, 2), ints(graph, LARGEST_SIZE), ints(graph, 2))
+    return [total if settings.activation == "none" else graph.add("Swish", total), present]
+
+
+@rule(Stage.CANONICAL, "AffineGrid")
+def grid_by_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """Holds where the grid's sides are known, which makes its points a constant."""
+    theta, (_, *sides, rank) = operand(node), graph.shape(node.outputs[0])
+    if graph.info(theta).dtype != FLOAT32 or not all(isinstance(side, int) and side for side in sides):
+        return None
+    points = graph.new_weight(graph.operator(node).points(sides), FLOAT32)
+    moved = graph.add("MatMul", points, transposed(graph, theta))
+    return graph.add("Reshape", moved, ints(graph, 0, *sides, rank))

@@ -12,7 +12,7 @@ from whynx.shapes import DType
 _SHARED = "widens"
 _COMPUTED_IN_FLOAT32 = (
     *("AveragePool", "Conv", "ConvTranspose", "GridSample", "MaxPool", "Resize", "RoiAlign"),
-    *("DFT", "STFT"),
+    *("DFT", "STFT", "AffineGrid", "CausalConvWithState", "GeGLU", "SwiGLU"),
     *("Einsum", "Gemm", "MatMul", "GRU", "LSTM", "RNN"),
     "com.microsoft.Attention",
     *("GroupNormalization", "LRN", "LpNormalization", "ReduceLogSumExp"),

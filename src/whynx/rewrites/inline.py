@@ -16,6 +16,7 @@ from whynx.interpreter.bodies import needed_nodes
 from whynx.interpreter.provenance import Source, set_sources
 from whynx.ops.registry import PRIVATE
 from whynx.rewrites.sequences import dissolve_sequences
+from whynx.rewrites.stacked_lists import scan_stacked_lists
 from whynx.rewrites.typed import is_a
 
 Item = TypeVar("Item")
@@ -26,6 +27,7 @@ def working_copy(model: ir.Model, outputs: Sequence[ir.Value], overridden: Colle
     """A model that computes `outputs`. Its inputs are those without a default, and the `overridden`."""
     inputs = [v for v in model.graph.inputs if v.const_value is None or v.name in overridden]
     graph = _copy_graph(Body(model), inputs, outputs, {}, ())
+    scan_stacked_lists(graph)
     dissolve_sequences(graph)
     return ir.Model(graph, ir_version=model.ir_version)
 

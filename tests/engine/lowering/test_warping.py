@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 import whynx
-from tests.support.graphs import one_node
+from tests.support.graphs import one_node, parse
 from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan
+from whynx.kernels.filtering import filter_axis, weigh_taps
 from whynx.kernels.regions import align_regions
 from whynx.kernels.warping import sample_grid
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 rng = np.random.default_rng(0)
 
 
@@ -56,3 +58,27 @@ def test_cubic_resize(sizes, transform, a):
     x = rng.standard_normal((2, 5, 6, 19), np.float32)
     settings = {"mode": "cubic", "coordinate_transformation_mode": transform, "cubic_coeff_a": a}
     check_plan(*one_node("Resize", x, None, None, sizes, constant=[3], **settings))
+
+
+@pytest.mark.usefixtures("every_tiling")
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize(
+    ("settings", "target"),
+    [
+        ("antialias=1", ", , sizes"),
+        ("antialias=1, exclude_outside=1", ", scales"),
+        ('exclude_outside=1, coordinate_transformation_mode="align_corners"', ", , sizes"),
+    ],
+)
+def test_resize_by_a_wide_filter(mode, settings, target):
+    node = f'y = Resize<mode="{mode}", axes=[2, 3], {settings}>(x, {target})'
+    model = parse(f"g (float[2,3,H,W] x) => (y) {{ {node} }}", sizes=[5, 7], scales=np.float32([0.25, 1.5]))
+    images = [rng.standard_normal((2, 3, *shape), np.float32) for shape in ((33, 70), (4, 3), (5, 7))]
+    images[0][0, 0, 9, 9], images[0][1, 0, 0, 0] = np.nan, np.inf
+    assert "filter_axis" in check_plan(model, *({"x": x} for x in images))
+
+
+def test_filters_compile_for_every_target():
+    settings = {"cubic": True, "alignment": "centre", "antialias": True, "exclude_outside": True}
+    assert_compiles_everywhere(lambda: weigh_taps.specialise(**settings))
+    assert_compiles_everywhere(filter_axis.specialise)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from whynx.engine import images
 from whynx.engine.copies import copy_into
 from whynx.engine.epilogues import take_epilogue
+from whynx.engine.lowering.filtering import filtered
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, estimate
 from whynx.engine.values import Unsupported
@@ -73,14 +74,16 @@ def resize(site: Site) -> Tensor:
     operator, transform = site.operator, site.operator.coordinate_transformation_mode
     if transform not in _ALIGNMENTS:
         raise Unsupported(f"no kernel for {operator.mode} sampling with {transform} coordinates")
-    if operator.mode != "nearest" and (operator.antialias or operator.exclude_outside):
-        raise Unsupported("no kernel for antialias or exclude_outside")
     samplings, source = operator.samplings(*site.operands), site.tensor(0)
     if any(math.isnan(sampling.scale or 0) for sampling in samplings):
         raise Unsupported("only a run can tell its scale")
     order = source.order
     changed = [place for place, axis in enumerate(order) if not samplings[axis].is_identity]
     if not changed:
+        return source
+    if operator.mode != "nearest" and (operator.antialias or operator.exclude_outside):
+        for place in changed:
+            source = filtered(site, source, order[place], samplings[order[place]], _ALIGNMENTS[transform])
         return source
     if operator.mode != "nearest" and len(changed) > _MOST_BLENDED_AXES:
         raise Unsupported(f"it blends along more than {_MOST_BLENDED_AXES} axes")

@@ -9,7 +9,6 @@ from whynx import codegen as cg
 from whynx.engine.copies import copied
 from whynx.engine.formulas import scalar_of
 from whynx.engine.lowering.elementwise import compute
-from whynx.engine.lowering.views import reshape
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor
 from whynx.kernels.attention import attention
@@ -32,9 +31,6 @@ def normalize(site: Site) -> Tensor:
     rows, length = product(x.dims[: norm.axis]), product(x.dims[norm.axis :])
     site.call(kernel, x, None, scale, bias, result, None, rows, length, norm.epsilon, flops=6 * x.size)
     return result
-
-
-lowers("ai.whynx.Regroup")(reshape)
 
 
 @lowers("ai.whynx.Attention")

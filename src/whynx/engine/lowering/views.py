@@ -10,7 +10,7 @@ from whynx.engine.values import Unsupported
 from whynx.shapes import Dim
 
 
-@lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+@lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze", "ai.whynx.Regroup")
 def reshape(site: Site) -> Tensor:
     dims = site.results[0].shape
     return site.tensor(0).reshaped(dims) or replace(site.dense(0), dims=dims, strides=dense_strides(dims))
@@ -27,7 +27,7 @@ def shape(site: Site) -> Tensor:
     return result
 
 
-@lowers("Transpose")
+@lowers("Transpose", "ai.whynx.Stack")
 def transpose(site: Site) -> Tensor:
     return site.tensor(0).permuted(site.operator.order(*site.operands))
 

@@ -1,8 +1,8 @@
-"""One item of a tensor that was split to a sequence."""
+"""What is left of a sequence: one item of a split tensor, or the items that a loop stacked."""
 
 from __future__ import annotations
 
-from whynx.diagnostics.faults import Derived
+from whynx.diagnostics.faults import Axis, Derived
 from whynx.ops.base import Operator
 from whynx.ops.joining import require_parts, with_size
 from whynx.ops.registry import PRIVATE, operator
@@ -43,6 +43,24 @@ class Part(Operator):
         axis, start, length = self.span(data, position, split)
         part = data[(*[slice(None)] * axis, slice(start, start + length))]
         return part.squeeze(axis) if split is None and not self.keepdims else part
+
+
+@operator("Stack", domain=PRIVATE)
+class Stack(Operator):
+    """ConcatFromSequence with a new axis, for items that lie along the operand's first axis."""
+
+    axis: int
+
+    def order(self, items: Shaped) -> tuple[int, ...]:
+        axis = require_axis(self.axis, of=items)
+        return *range(1, axis + 1), 0, *range(axis + 1, items.ndim)
+
+    def shape(self, items: Shaped) -> Shape:
+        require_at_least(Axis(items, 0), 1)
+        return tuple(items.shape[axis] for axis in self.order(items))
+
+    def run(self, items: Array) -> Array:
+        return items.transpose(self.order(items))
 
 
 def _index(position: Shaped, count: Dim) -> Dim:
