@@ -33,7 +33,9 @@ class Grid:
         self.cycles = matrices * product_cycles(rows, depth, columns)
         self.down = Blocks(rows, cg.ceil_div(rows, tallest), tile.rows)
         wide_blocks = matrices * self.down.pieces * cg.ceil_div(columns, BLOCK_COLUMNS)
-        self._width = cg.select(wide_blocks < 2 * cg.useful_threads(self.cycles) - 1, tile.width, BLOCK_COLUMNS)
+        self._width = cg.select(
+            wide_blocks < 2 * cg.useful_threads(self.cycles) - 1, tile.width, BLOCK_COLUMNS
+        )
         self._across = cg.ceil_div(columns, self._width)
         self.blocks = self.down.pieces * self._across
 
@@ -54,7 +56,12 @@ def repays_interleaving(rows: Value, depth: Value, columns: Value) -> Value:
 
 
 def _rows_that_fit(depth: Value) -> Value:
-    return _INTERLEAVED_FLOATS // cg.as_value(interleaved_stride(depth)) // product_tile().rows * product_tile().rows
+    return (
+        _INTERLEAVED_FLOATS
+        // interleaved_stride(depth)
+        // product_tile().rows
+        * product_tile().rows
+    )
 
 
 def parallel_blocks(
@@ -77,7 +84,12 @@ def parallel_blocks(
                 down, part = cg.divide_toward_zero(task, parts)
                 row, count = grid.down.block(down)
                 interleave_rows.specialise(tile=tile).call(
-                    source + row * a_stride, a_stride, (room + row * stride, stride, count), depth, part, parts
+                    source + row * a_stride,
+                    a_stride,
+                    (room + row * stride, stride, count),
+                    depth,
+                    part,
+                    parts,
                 )
         data = cg.select_pointer(interleaved, room, source)
         for block in map(grid.block, cg.parallel(grid.blocks, cycles=grid.cycles)):

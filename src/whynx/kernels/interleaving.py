@@ -6,22 +6,26 @@ Each step writes a whole tile's height. Where a band is lower, the next step ove
 from __future__ import annotations
 
 from itertools import product
+from typing import TypeVar
 
 from whynx import codegen as cg
-from whynx.codegen import Floats, Index, Int, kernel, loop
+from whynx.codegen import Floats, Int, Value, kernel, loop
 from whynx.kernels.tiles import GROUP, Bands, Rows, Tile
 from whynx.kernels.walking import Blocks
 
 _TALLEST = 8
+_Depth = TypeVar("_Depth", int, Value)
 
 
-def interleaved_stride(depth: Index) -> Index:
+def interleaved_stride(depth: _Depth) -> _Depth:
     """Room for a row, and for the excess of a band's last step."""
     return depth + GROUP * _TALLEST
 
 
 @kernel
-def interleave_rows(source: Floats, stride: Int, out: Rows, depth: Int, part: Int, parts: Int, *, tile: Tile) -> None:
+def interleave_rows(
+    source: Floats, stride: Int, out: Rows, depth: Int, part: Int, parts: Int, *, tile: Tile
+) -> None:
     """Fill that part of the bands, from a source whose rows are dense."""
     bands, line = Bands(out.total, tile), cg.CACHE_LINE // 4
     first, count = Blocks(bands.count, parts).block(part)

@@ -37,7 +37,7 @@ def product_tile() -> Tile:
 
 
 class Bands:
-    """Rows cut into tiles. Heights differ by one at most, since a thin tile cannot keep the FMA units busy."""
+    """Rows cut into tiles. Heights differ by one at most, since a thin tile leaves FMA units idle."""
 
     def __init__(self, rows: Value, tile: Tile) -> None:
         self.count = cg.ceil_div(rows, tile.rows)
@@ -174,7 +174,10 @@ def multiply_panels(
 def _multiply_only_row(a: Rows, b: Panels, sums: Sums, start: Value, depth: Value, tile: Tile) -> Value:
     """A single row takes several panels at a time. Gives how many are done."""
     together = _VECTORS_FOR_ONE_ROW // tile.vectors
-    done, row = cg.select(a.total == 1, b.panels // together * together, 0), a.band(0, 1, start, interleaved=False)
+    done, row = (
+        cg.select(a.total == 1, b.panels // together * together, 0),
+        a.band(0, 1, start, interleaved=False),
+    )
     for first in loop(0, done, together):
         panels = [b.data + (first + each) * b.stride for each in range(together)]
         _multiply_tile(row, panels, sums.moved(0, first * tile.width), depth, Tile(1, tile.vectors))
@@ -202,7 +205,9 @@ def multiply_strided(a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int
     a = a._replace(data=a.data.of(cg.f32))
     for row, height in Bands(rows, tile):
         for case in cg.switch(height, range(1, tile.rows + 1)):
-            _multiply_tile(a.moved(row, 0).reader(case), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors))
+            _multiply_tile(
+                a.moved(row, 0).reader(case), [panel], sums.moved(row, 0), depth, Tile(case, tile.vectors)
+            )
 
 
 def _unrolling(tile: Tile) -> int:

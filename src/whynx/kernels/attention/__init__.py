@@ -6,7 +6,7 @@ from typing import Annotated
 
 from whynx import codegen as cg
 from whynx.codegen import Float, Int, Length, kernel
-from whynx.kernels.attention.panels import PANELS_PER_TASK, attend_in_panels, query_tile
+from whynx.kernels.attention.panels import attend_in_panels, panels_per_task, query_tile
 from whynx.kernels.attention.problem import MAX_HEAD_SIZE, Heads, MaskKind, Options, Problem, Sizes, Zeroed
 from whynx.kernels.attention.single import HEADS_PER_TASK, attend_one_query
 from whynx.kernels.expressions import Expression
@@ -55,7 +55,7 @@ def attention(
             attend_one_query(problem, options, key_head * sharing + run * together, count, query)
     with cg.otherwise():
         panels = cg.ceil_div(sizes.queries, query_tile().width)
-        wanted = cg.larger(cg.ceil_div(panels, PANELS_PER_TASK), cg.ceil_div(2 * cg.threads(), heads))
+        wanted = cg.larger(cg.ceil_div(panels, panels_per_task(sizes)), cg.ceil_div(2 * cg.threads(), heads))
         queries = cg.ceil_div(panels, wanted) * query_tile().width
         groups = cg.ceil_div(sizes.queries, queries)
         for task in cg.parallel(heads * groups, cycles=cycles):

@@ -15,6 +15,7 @@ from whynx.kernels.attention.problem import (
     Options,
     Problem,
     RunningSoftmax,
+    Sizes,
     masked,
     normaliser,
 )
@@ -23,12 +24,20 @@ from whynx.kernels.movement import transpose_block
 from whynx.kernels.packing import pack_panel
 from whynx.kernels.tiles import Rows, Tile, multiply_rows
 
-PANELS_PER_TASK = 16
-_KEY_BLOCK = 132  # even, a whole number of tiles, and with room for the usual 128
+# Each task rearranges all keys and values, so it takes as many queries as it has room for.
+_STATE_FLOATS = 200 << 10
+_FEWEST_PANELS = 16
+_KEY_BLOCK = 264  # even, a whole number of tiles, and with room for the usual 256
 
 
 def query_tile() -> Tile:
     return Tile(6, max(2, 16 // cg.lanes()))
+
+
+def panels_per_task(sizes: Sizes) -> Value:
+    return cg.larger(
+        _STATE_FLOATS // (query_tile().width * (sizes.depth + sizes.value_depth + 2)), _FEWEST_PANELS
+    )
 
 
 class _Panel(NamedTuple):
@@ -43,7 +52,7 @@ class _Panel(NamedTuple):
 
 def attend_in_panels(problem: Problem, options: Options) -> None:
     sizes, width = problem.sizes, query_tile().width
-    state = cg.scratch(cg.f32, PANELS_PER_TASK * width * (2 * MAX_HEAD_SIZE + 2))
+    state = cg.scratch(cg.f32, _FEWEST_PANELS * width * (2 * MAX_HEAD_SIZE + 2))
 
     def panel_at(query: Value) -> _Panel:
         start = state + query * (sizes.depth + sizes.value_depth + 2)
@@ -81,9 +90,9 @@ def attend_in_panels(problem: Problem, options: Options) -> None:
 def _interleaved_block(problem: Problem, first: Value, count: Value) -> tuple[Rows, Rows]:
     """Some keys, and the transpose of their values."""
     sizes, tile = problem.sizes, query_tile()
-    room = int(interleaved_stride(_KEY_BLOCK) * interleaved_stride(MAX_HEAD_SIZE))
-    keys = Rows(cg.scratch(cg.f32, room), cg.as_value(interleaved_stride(sizes.depth)), count)
-    values = Rows(cg.scratch(cg.f32, room), cg.as_value(interleaved_stride(count)), sizes.value_depth)
+    room = interleaved_stride(_KEY_BLOCK) * interleaved_stride(MAX_HEAD_SIZE)
+    keys = Rows(cg.scratch(cg.f32, room), interleaved_stride(sizes.depth), count)
+    values = Rows(cg.scratch(cg.f32, room), interleaved_stride(count), sizes.value_depth)
     k, v = problem.k.moved(row=first), problem.v.moved(row=first)
     _fetch(k, count, sizes.depth)
     interleave_rows.specialise(tile=tile).call(k.data, k.row_stride, keys, sizes.depth, 0, 1)
@@ -96,7 +105,7 @@ def _fetch(head: Heads, rows: Value, columns: Value) -> None:
     """A head's rows are too short and too far apart for the hardware to foresee."""
     for row in loop(rows):
         for column in loop(0, columns, cg.CACHE_LINE // 4):
-            head.row(row).prefetch(column, level=2)
+            head.row(row).prefetch(column)
 
 
 def _attend_to_block(
