@@ -30,7 +30,14 @@ EVERYTHING = Epilogue(
 def sizes(rng, count):
     yield from [(0, 3, 5), (3, 0, 5), (3, 5, 0), (1, 700, 300), (150, 1700, 70), (140, 30, 530)]
     # Interleaved rows: the fewest, several passes, several slices of depth, and the deepest that fit or not.
-    yield from [(48, 1, 192), (49, 0, 200), (700, 21, 193), (133, 1301, 200), (97, 16352, 192), (50, 16353, 192)]
+    yield from [
+        (48, 1, 192),
+        (49, 0, 200),
+        (700, 21, 193),
+        (133, 1301, 200),
+        (97, 16352, 192),
+        (50, 16353, 192),
+    ]
     for _ in range(count):
         yield tuple(int(2 ** rng.uniform(0, 7.5)) for _ in range(3))
 

@@ -17,6 +17,7 @@ from whynx.codegen.values import (
     instruction,
     ir_type,
     literal,
+    mangled,
     overloaded,
     select,
     unify,
@@ -194,3 +195,9 @@ def lane_bits(mask: Value) -> Value:
     return (
         packed if mask.lanes == 32 else packed.like(f"zext i{mask.lanes} {packed.ref} to {ir_type(i32, 1)}")
     )
+
+
+def lowest_set_bit(bits: Value) -> Value:
+    """The position of that bit in an integer that is not 0."""
+    name = f"llvm.cttz.{mangled(bits.scalar, bits.lanes)}"
+    return call_symbol(name, bits.scalar, bits.lanes, bits, constant(True, boolean))

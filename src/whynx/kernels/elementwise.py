@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 from whynx import codegen as cg
 from whynx.codegen import Length, Pointer, Value, kernel
 from whynx.kernels.expressions import Expression, evaluate
-from whynx.kernels.walking import PerAxis, Place, places, load_strided, offset, product, runs
+from whynx.kernels.walking import PerAxis, Place, load_strided, offset, places, product, runs
 
 # How an operand moves along the last axis: by one element, not at all, or by its stride.
 # An "immediate" operand is no tensor: its `data` word holds the bits of one number.

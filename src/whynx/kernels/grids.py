@@ -56,12 +56,7 @@ def repays_interleaving(rows: Value, depth: Value, columns: Value) -> Value:
 
 
 def _rows_that_fit(depth: Value) -> Value:
-    return (
-        _INTERLEAVED_FLOATS
-        // interleaved_stride(depth)
-        // product_tile().rows
-        * product_tile().rows
-    )
+    return _INTERLEAVED_FLOATS // interleaved_stride(depth) // product_tile().rows * product_tile().rows
 
 
 def parallel_blocks(

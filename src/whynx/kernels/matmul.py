@@ -9,7 +9,16 @@ from whynx.codegen import Floats, Int, Pointer, Scalar, kernel, loop
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 from whynx.kernels.grids import BLOCK_COLUMNS, BLOCK_ROWS, Grid, finish, parallel_blocks, repays_interleaving
 from whynx.kernels.packing import pack_panel
-from whynx.kernels.tiles import RUN, Matrix, Panels, Sums, Upcoming, multiply_strided, multiply_panels, product_tile
+from whynx.kernels.tiles import (
+    RUN,
+    Matrix,
+    Panels,
+    Sums,
+    Upcoming,
+    multiply_panels,
+    multiply_strided,
+    product_tile,
+)
 from whynx.kernels.walking import PerAxis, offset, product, unravel
 
 # A block's sums, a slice of its rows of `a` and two panels share the L2 cache.
@@ -62,7 +71,9 @@ def matmul(
             upcoming = Upcoming(first + following, results, residual, out_stride)
             for interleaved in cg.both_ways(many):
                 multiply = multiply_panels.specialise(tile=tile, interleaved=interleaved, weights=weights)
-                multiply.call(left, panels, (sums, BLOCK_COLUMNS, k), k, cg.smaller(depth - k, step), upcoming)
+                multiply.call(
+                    left, panels, (sums, BLOCK_COLUMNS, k), k, cg.smaller(depth - k, step), upcoming
+                )
         finish(sums, block, out, out_stride, epilogue, operands)
 
 

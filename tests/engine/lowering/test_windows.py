@@ -231,6 +231,31 @@ def test_depthwise_shares_a_kernel_with_the_pointwise_after_it(middle, settings,
     assert ("convolve_separable" in kernels) == fuses
 
 
+@pytest.mark.parametrize(
+    ("before", "weight", "kernel"),
+    [
+        ("b = Relu (a)", 1, "convolve_sparse"),
+        ("r = Relu (a) b = MaxPool <kernel_shape = [1, 2]> (r)", 1, "convolve_sparse"),
+        ("d = Conv <group = 128> (a, thin) b = Relu (d)", 1, "convolve_separable"),
+        ("d = Conv <group = 128> (a, thin) b = Relu (d)", np.inf, "convolve_separable"),
+        ("b = Relu (a)", np.inf, "convolve"),
+        ("b = Relu (a)", np.nan, "convolve"),
+        ("b = Tanh (a)", 1, "convolve"),
+    ],
+)
+def test_zeros_are_skipped_after_a_rectifier_unless_a_weight_is_not_finite(before, weight, kernel):
+    mixing = normal(128, 128, 1, 1) / 8
+    mixing[3, 5] = weight
+    model = parse(
+        f"g (float[n, 128, h, w] x) => (y) {{ a = Sub (x, one) {before} y = Conv (b, mixing) }}",
+        one=np.float32(1),
+        thin=abs(normal(128, 1, 1, 1)),
+        mixing=mixing,
+    )
+    kernels = check(model, {"x": normal(2, 128, 19, 40)}, {"x": normal(1, 128, 3, 2) + 5})
+    assert kernel in kernels
+
+
 def test_a_new_image_size_compiles_nothing():
     engine = engine_for(residual_block())
     before = cg.load_counts.compiled, cg.load_counts.cached

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.support.kernels import element_strides, guarded, guarded_empty
+from whynx.kernels.convolution.filters import pack_filters
 from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import apply, operand
 
@@ -73,6 +74,16 @@ class Scene:
 
     def finished(self, sums):
         return np.maximum(sums + self.bias + self.residual, 0)
+
+
+def packed(weights, tile):
+    panels = guarded(pack_filters(guarded(weights), tile))
+    return panels, *weights.shape[:3], panels.shape[-2]
+
+
+def random_case(rng, slides, groups, outputs, inputs):
+    weights = rng.standard_normal((groups, outputs, inputs, *(s.taps for s in slides[1:])), np.float32)
+    return Scene(rng, slides, groups * inputs, groups * outputs), weights
 
 
 def assert_close(found, expected, tolerance=3e-6):

@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
 
-from tests.kernels.convolution.scenes import BIAS_RESIDUAL_RELU, Scene, Slide, assert_close, random_slides
-from tests.support.kernels import assert_compiles_everywhere, guarded, spills_in_hottest_block
+from tests.kernels.convolution.scenes import (
+    BIAS_RESIDUAL_RELU,
+    Slide,
+    assert_close,
+    packed,
+    random_case,
+    random_slides,
+)
+from tests.support.kernels import assert_compiles_everywhere, spills_in_hottest_block
 from whynx import codegen as cg
 from whynx.kernels.convolution.direct import convolve
 from whynx.kernels.convolution.filters import convolution_tile, pack_filters, unpack_filters
@@ -11,11 +18,6 @@ from whynx.kernels.convolution.winograd import MOST_INPUTS, convolve_3x3
 from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import apply, operand
 from whynx.kernels.tiles import product_tile
-
-
-def packed(weights, tile):
-    panels = guarded(pack_filters(guarded(weights), tile))
-    return panels, *weights.shape[:3], panels.shape[-2]
 
 
 def sums_of(scene, weights):
@@ -29,11 +31,6 @@ def sums_of(scene, weights):
             weights.reshape(groups, outputs, inputs, taps),
         )
     return sums.reshape(windows, groups * outputs)
-
-
-def random_case(rng, slides, groups, outputs, inputs):
-    weights = rng.standard_normal((groups, outputs, inputs, *(s.taps for s in slides[1:])), np.float32)
-    return Scene(rng, slides, groups * inputs, groups * outputs), weights
 
 
 def three_by_three(batch, height, width, pad=1):

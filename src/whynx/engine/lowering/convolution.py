@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from whynx.codegen import aligned_empty, lanes
 from whynx.engine import images
@@ -16,7 +17,7 @@ from whynx.engine.images import Slide
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, estimate
 from whynx.engine.values import Unsupported
-from whynx.kernels.convolution import winograd
+from whynx.kernels.convolution import sparse, winograd
 from whynx.kernels.convolution.channelwise import fold_windows
 from whynx.kernels.convolution.direct import convolve
 from whynx.kernels.convolution.filters import (
@@ -26,7 +27,7 @@ from whynx.kernels.convolution.filters import (
     packed_shape,
     unpack_filters,
 )
-from whynx.kernels.convolution.separable import BAND_FLOATS, convolve_separable
+from whynx.kernels.convolution.separable import BAND_FLOATS, FEWEST_SPARSE_CHANNELS, convolve_separable
 from whynx.kernels.convolution.staging import interleave
 from whynx.kernels.epilogues import PLAIN, Epilogue
 from whynx.kernels.expressions import apply, operand
@@ -39,6 +40,19 @@ _BIASED = Epilogue(apply("add", operand(0), operand(1)), ("column",))
 _FEW_CHANNELS = 16  # with fewer, a tap is too short a loop: a whole line of the window becomes one tap
 _FINE_GROUP = 8  # channels; a group this small would leave most of a tile empty
 _MOST_PHASES = 1024
+_RECTIFIERS = ("Relu", "Clip", "ThresholdedRelu", "Max")
+_KEEPS_ZEROS = (
+    "MaxPool",
+    "Concat",
+    "Pad",
+    "Resize",
+    "Reshape",
+    "Transpose",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Unsqueeze",
+)
 
 
 def _filter_sizes(site: Site) -> tuple[int, ...]:
@@ -76,6 +90,13 @@ def convolution(site: Site) -> Tensor:
         return _channelwise(site, windows, inputs, flops)
 
     tile = convolution_tile(outputs)
+    form = (
+        winograd.convolve_3x3
+        if is_winograd
+        else sparse.convolve_sparse
+        if _suits_sparse(site, tile)
+        else convolve
+    )
     packed = _packed(site, (groups, outputs, inputs, *window), tile)
     if merges:
         source, slides = _merged_lines(site, windows)
@@ -85,7 +106,6 @@ def convolution(site: Site) -> Tensor:
         slides, tap_rows = images.slides_over(source, windows), int(packed.dims[-2])
     image = source, images.padding(site, groups * inputs), slides
     (epilogue, operands), result = _epilogue(site), _new_result(site)
-    form = winograd.convolve_3x3 if is_winograd else convolve
     kernel = form.specialise(tile=tile, epilogue=epilogue)
     filters = packed, groups, outputs, inputs, tap_rows
     site.call(kernel, image, filters, images.whole(result), operands, flops=flops)
@@ -96,6 +116,30 @@ def _suits_winograd(windows: Sequence[Window], groups: int, outputs: int, inputs
     is_3x3 = [(w.kernel, w.stride, w.dilation) for w in windows] == [(3, 1, 1)] * 2
     is_wide = min(outputs, inputs) >= winograd.FEWEST_CHANNELS and inputs <= winograd.MOST_INPUTS
     return is_3x3 and is_wide and groups == 1
+
+
+def _suits_sparse(site: Site, tile: Tile) -> bool:
+    outputs, inputs, *window = _filter_sizes(site)
+    fits = site.operator.group == 1 and sparse.may_gain(inputs, math.prod(window), outputs, tile)
+    return fits and _is_rectified(site) and _has_finite_filters(site)
+
+
+def _is_rectified(site: Site) -> bool:
+    """Whether the image is likely to have many zeros. A wrong guess costs a compile, or a chance."""
+    image: ir.Value | None = site.value(0)
+    while mover := site.graph.producer(image, *_KEEPS_ZEROS, shared=True):
+        image = mover.inputs[0]
+    chain = site.graph.producer(image, "ai.whynx.Chain", shared=True)
+    links = site.graph.operator(chain).links if chain else ()
+    return any(link.operator.signature.op_type in _RECTIFIERS for link in links)
+
+
+def _has_finite_filters(site: Site) -> bool:
+    """Whether they are constants that give zero when multiplied by zero."""
+    weight = site.graph.weight(site.value(1))
+    return weight is not None and site.builder.weights.packed(
+        [weight], "is finite", lambda filters: bool(np.isfinite(filters).all())
+    )
 
 
 def _packed(site: Site, sizes: tuple[int, ...], tile: Tile) -> Tensor:
@@ -151,18 +195,16 @@ def _channelwise(site: Site, windows: Sequence[Window], group: int, flops: Dim) 
     if group == 1 and (after := _pointwise_after(site, epilogue)) is not None:
         outputs = _filter_sizes(after)[0]
         tile = convolution_tile(outputs)
-        filters = (
-            _packed(after, (1, outputs, channels, *[1] * len(windows)), tile),
-            1,
-            outputs,
-            channels,
-            channels,
-        )
+        is_sparse = channels >= FEWEST_SPARSE_CHANNELS and _suits_sparse(after, tile)
+        packed = _packed(after, (1, outputs, channels, *[1] * len(windows)), tile)
+        filters = packed, 1, outputs, channels, channels
         site.absorb(after.node)
         last, last_operands = _epilogue(after)
         site.last = after.last
         result = _new_result(site)
-        kernel = convolve_separable.specialise(line=line, tile=tile, between=epilogue, epilogue=last)
+        kernel = convolve_separable.specialise(
+            line=line, tile=tile, is_sparse=is_sparse, between=epilogue, epilogue=last
+        )
         flops += 2 * result.size * channels
         site.call(kernel, image, weights, operands, filters, images.whole(result), last_operands, flops=flops)
         return result
@@ -225,7 +267,7 @@ def transposed_convolution(site: Site) -> Tensor:
     windows, groups, shape = images.windows_of(site), site.operator.group, _filter_sizes(site)
     weight = site.graph.weight(site.value(1))
     # Phases multiply padding too, which adds nothing only if no weight is NaN or infinite.
-    if weight is None or not np.isfinite(weight.numpy()).all():
+    if weight is None or not _has_finite_filters(site):
         raise Unsupported("its filters are not finite constants")
     if math.prod(window.stride for window in windows) > _MOST_PHASES:
         raise Unsupported(f"its strides multiply to more than {_MOST_PHASES}")

@@ -9,11 +9,13 @@ from whynx import codegen as cg
 from whynx.codegen import Floats, Int, Registers, Value, kernel, loop
 from whynx.kernels.convolution.filters import Filters
 from whynx.kernels.convolution.products import (
+    LONGEST_SUM,
     Piece,
     accumulate,
     is_cheap,
     panel_vectors,
     prefetch_row,
+    run_length,
     store_finished,
     unrolled_steps,
 )
@@ -35,7 +37,6 @@ _WEIGHT_FLOATS = 24 << 10
 _PIXEL_FLOATS = 52 << 10
 _FEWEST_WINDOWS, _MOST_WINDOWS = 54, 384
 _TASKS_PER_THREAD = 4
-_LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
 
 
 class Span(NamedTuple):
@@ -134,7 +135,7 @@ def _convolve(
                 for row in places:
                     prefetch_row(result, row, column, operands, epilogue, width)
                 factors = filters._replace(data=weights + panel * panel_floats)
-                fast = (height == tile.rows) & (columns >= width) & (taps * filters.inputs <= _LONGEST_SUM)
+                fast = (height == tile.rows) & (columns >= width) & (taps * filters.inputs <= LONGEST_SUM)
                 # A dear epilogue is compiled for a few rows of the tile, not for all.
                 for in_registers in cg.both_ways(fast) if is_cheap(epilogue) else [False]:
                     if in_registers:
@@ -198,7 +199,7 @@ def _multiply(
     tile: Tile,
 ) -> None:
     ahead, inputs = cg.Variable(upcoming), panel.inputs
-    run = cg.select(taps * inputs <= _LONGEST_SUM, _LONGEST_SUM + 1, _RUN)
+    run = run_length(taps * inputs)
     for at in range(0, tile.rows * tile.width, cg.lanes()):
         out.store(at, cg.zeros())
 

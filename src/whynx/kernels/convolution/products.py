@@ -13,6 +13,12 @@ from whynx.kernels.expressions import evaluate
 from whynx.kernels.tiles import Tile
 
 _CHEAP_CYCLES = 14
+LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
+
+
+def run_length(terms: Value) -> Value:
+    """A run ends once it is this long, at the end of a tap or at a multiple of this within one."""
+    return cg.select(terms <= LONGEST_SUM, 2 * LONGEST_SUM, _RUN)
 
 
 def unrolled_steps() -> int:

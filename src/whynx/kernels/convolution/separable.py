@@ -9,12 +9,14 @@ from whynx.codegen import Floats, Length, Pointer, kernel
 from whynx.kernels.convolution.channelwise import Line, fold_windows
 from whynx.kernels.convolution.direct import convolve_and_prefetch
 from whynx.kernels.convolution.filters import Filters
+from whynx.kernels.convolution.sparse import convolve_sparse
 from whynx.kernels.convolution.windows import Image, Result, cut
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
 from whynx.kernels.tiles import Tile
 from whynx.kernels.walking import offset, product, unravel
 
 BAND_FLOATS = 32 << 10
+FEWEST_SPARSE_CHANNELS = 128  # with fewer, the time goes to the image, which only the direct form prefetches
 
 
 @kernel
@@ -28,12 +30,14 @@ def convolve_separable(
     *,
     line: Line | None,
     tile: Tile,
+    is_sparse: bool = False,
     between: Epilogue = PLAIN,
     epilogue: Epilogue = PLAIN,
 ) -> None:
-    """`fold_windows`, then `convolve`, a band at a time. A pixel has at most `BAND_FLOATS` channels.
+    """`fold_windows`, then `convolve` or `convolve_sparse`, a band at a time.
 
-    `between` gives float32, and its operands are scalars or have one element for each channel.
+    A pixel has at most `BAND_FLOATS` channels. `between` gives float32, and its operands are scalars or
+    have one element for each channel.
     """
     cg.return_if(image.windows == 0)
     *outer, down, along = image.axes
@@ -62,6 +66,11 @@ def convolve_separable(
         )
         pointwise = [(count, step * channels, count, 1, 1, 1, 0) for count, step in zip(counts, steps)]
         place = result._replace(first=result.first + offset(starts, result.steps))
+        if is_sparse:
+            convolve_sparse.specialise(tile=tile, epilogue=epilogue).call(
+                (band, band, pointwise), filters, place, operands
+            )
+            continue
         # While the products keep the core busy, the lines that the next band adds are on their way.
         fresh = (starts[2] + counts[2] - 1) * down.stride + (down.taps - 1) * down.dilation + 1 - down.before
         wanted = (
