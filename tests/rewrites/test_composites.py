@@ -134,3 +134,31 @@ def test_a_causal_convolution_keeps_its_state(length, has_past):
 def test_affine_grid(size, corners):
     theta = normal(2, len(size) - 2, len(size) - 1)
     check_plan(*one_node("AffineGrid", theta, size, align_corners=corners, constant=[1]))
+
+
+@pytest.mark.parametrize(("channels", "copies"), [(12, False), (6, True)])
+def test_pytorchs_group_norm_keeps_the_layout(channels, copies):
+    """With 6 channels, a group ends within one, and only the flat form can say that."""
+    model = parse(
+        f"""g (float[B,H,4,{channels}] pixels) => (y) {{
+            x = Transpose<perm=[0,3,1,2]>(pixels)  flat = Reshape(x, groups)
+            n = InstanceNormalization(flat, scale, bias)  sizes = Shape(x)  r = Reshape(n, sizes)
+            y = Transpose<perm=[0,2,3,1]>(r)
+        }}""",
+        groups=[0, 4, -1],
+        scale=normal(4),
+        bias=normal(4),
+    )
+    kernels = check_plan(model, {"pixels": 50 + normal(2, 3, 4, channels)}, atol=1e-4)
+    assert (kernels[0] == "copy") == copies
+
+
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_sum_of_few_terms_is_one_loop(keepdims):
+    model = one_node("ReduceSum", normal(2, 19, 3), [-1], keepdims=keepdims, constant=[1])
+    assert check_plan(*model) == ["elementwise"]
+
+
+@pytest.mark.parametrize("k", [0, -1, 9])
+def test_eye(k):
+    check_plan(parse(f"g (float[n,m] x) => (y) {{ y = EyeLike<k={k}>(x) }}"), {"x": normal(3, 4)})

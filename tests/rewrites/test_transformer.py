@@ -113,6 +113,7 @@ ATTENTIONS = {
         True,
     ),
     "scaled after its mask": (f"{PRODUCT} t = Add(s, mask) z = Mul(t, c) {WEIGH}", True),
+    "times a tensor": (f"{PRODUCT} z = Mul(mask, s) {WEIGH}", True),
     "soft cap": (f"{PRODUCT} t = Div(s, c) u = Tanh(t) w = Mul(u, c) z = Add(w, mask) {WEIGH}", True),
     "softmax in double": (
         f"{PRODUCT} z = Cast<to=11>(s) d = Softmax(z) p = Cast<to=1>(d) y = MatMul(p, v)",
@@ -181,6 +182,19 @@ def test_attention_whose_products_merge_the_heads_with_the_batch(bias):
     feeds = {"q": normal(2, 4, 5, 8), "k": normal(2, 4, 7, 8), "v": normal(2, 4, 7, 6)}
     kernels = kernels_of(model, {**feeds, "mask": normal(2, 1, 1, 7)})
     assert "attention" in kernels and "batched_matmul" not in kernels
+
+
+def test_attention_whose_mask_is_sliced_from_a_table():
+    body = f"""{PRODUCT} rows = Shape<start=2, end=3>(q) columns = Shape<start=2, end=3>(k)
+        first = Sub(columns, rows) a = Slice(table, first, columns, zero) b = Slice(a, zero, columns, one)
+        z = Where(b, s, low) {WEIGH}"""
+    inputs = "float[1,4,S,8] q, float[1,4,T,8] k, float[1,4,T,6] v"
+    model = graph(inputs, body, table=np.tri(16, dtype=bool), zero=[0], one=[1], low=-1e4)
+    runs = (
+        {"q": normal(1, 4, s, 8), "k": normal(1, 4, t, 8), "v": normal(1, 4, t, 6)}
+        for s, t in ((5, 9), (1, 16))
+    )
+    assert "attention" in kernels_of(model, *runs)
 
 
 def test_repeated_heads_are_read_in_place():

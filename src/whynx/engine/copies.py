@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from whynx.engine.builder import Builder
-from whynx.engine.tensors import Tensor, merged_axes
+from whynx.engine.tensors import Tensor, estimate, merged_axes
 from whynx.kernels import movement
+from whynx.shapes import Dim, Shape
+
+_SHORT = 4  # steps, which cost less than starting their loop
+_LONG = 16
 
 
 def copy_into(builder: Builder, destination: Tensor, source: Tensor) -> None:
@@ -16,6 +20,7 @@ def copy_into(builder: Builder, destination: Tensor, source: Tensor) -> None:
     order = destination.order
     to, of = destination.permuted(order), source.broadcast_to(destination.dims).permuted(order)
     loops = merged_axes(to.dims, [to.strides, of.strides]) or [(1, (1, 1))]
+    _lengthen_innermost(loops)
     _, (to_step, of_step) = loops[-1]
     inner = "strided"
     if to_step == 1 and of_step in (0, 1):
@@ -28,6 +33,15 @@ def copy_into(builder: Builder, destination: Tensor, source: Tensor) -> None:
     to_strides, of_strides = zip(*steps)
     kernel = movement.copy.specialise(size=to.dtype.itemsize, inner=inner, rank=len(loops))
     builder.call(kernel, (to, to_strides), (of, of_strides), shape)
+
+
+def _lengthen_innermost(loops: list[tuple[Dim, Shape]]) -> None:
+    """Where both sides run on for only a few elements, as in a pixel shuffle, a long loop goes inside."""
+    running = [estimate(size) for size, steps in loops if 1 in steps]
+    long = [loop for loop in loops if estimate(loop[0]) >= _LONG]
+    if running and max(running) <= _SHORT and long:
+        loops.remove(long[-1])
+        loops.append(long[-1])
 
 
 def copied(builder: Builder, source: Tensor, order: Sequence[int] | None = None) -> Tensor:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial, reduce
+
 import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import as_type, ints, real, times
+from whynx.rewrites.spelling import as_type, ints, real, size_along, times
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import FLOAT32
 
@@ -32,13 +35,27 @@ def _rescaled(
 
 
 def _standardised(
-    graph: TypedGraph, x: ir.Value, scale: ir.Value, bias: ir.Value, epsilon: float
+    graph: TypedGraph, x: ir.Value, scale: ir.Value, bias: ir.Value, epsilon: float, group_size: int = 1
 ) -> ir.Value:
-    """Over the axes after the first two."""
-    axes = ints(graph, *range(2, graph.info(x).ndim))
-    centred = graph.add("Sub", x, graph.add("ReduceMean", x, axes))
-    variance = graph.add("ReduceMean", graph.add("Mul", centred, centred), axes)
-    return _rescaled(graph, centred, variance, scale, bias, epsilon)
+    """Over the axes after the first two, and over groups of channels.
+
+    Each channel is reduced alone first, so that every pass over x sees all its channels side by side.
+    """
+    _, channels, *spatial = graph.shape(x)
+    axes, ones = ints(graph, *range(2, 2 + len(spatial))), [1] * len(spatial)
+
+    def shared(by_channel: ir.Value) -> ir.Value:
+        if group_size == 1:
+            return by_channel
+        groups = graph.add("Reshape", by_channel, ints(graph, 0, channels // group_size, group_size))
+        means = graph.add("Expand", graph.add("ReduceMean", groups, ints(graph, 2)), ints(graph, group_size))
+        return graph.add("Reshape", means, ints(graph, 0, channels, *ones))
+
+    centred = graph.add("Sub", x, shared(graph.add("ReduceMean", x, axes, noop_with_empty_axes=1)))
+    squares = graph.add("ReduceSumSquare", centred, axes) if spatial else graph.add("Mul", centred, centred)
+    sizes = (size_along(graph, x, axis) for axis in range(2, 2 + len(spatial)))
+    count = as_type(graph, reduce(partial(graph.add, "Mul"), sizes, ints(graph, 1)))
+    return _rescaled(graph, centred, shared(graph.add("Div", squares, count)), scale, bias, epsilon)
 
 
 @rule(Stage.CANONICAL, "BatchNormalization")
@@ -63,20 +80,45 @@ def split_instance_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
 
 @rule(Stage.CANONICAL, "GroupNormalization")
 def split_group_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
-    """Only the channels' axis is split, which is a view in any layout."""
     norm, (x, *parameters) = graph.operator(node), operands(node, 3)
+    return _by_groups(graph, x, parameters, norm.num_groups, norm.epsilon)
+
+
+@rule(Stage.AS_WRITTEN, "Reshape")
+def find_group_norm(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """PyTorch writes an InstanceNormalization of [batch, groups, the rest], which would force a layout.
+
+    It is found before that operator is split.
+    """
+    norm = graph.producer(operand(node), "InstanceNormalization")
+    flatten = graph.producer(operand(norm), "Reshape") if norm else None
+    if norm is None or flatten is None or not _fits_float32(graph, norm):
+        return None
+    x, shape, flat = operand(flatten), graph.shape(node.outputs[0]), graph.shape(operand(norm))
+    if len(flat) != 3 or len(shape) < 3 or graph.shape(x) != shape or flat[0] != shape[0]:
+        return None
+    if not isinstance(groups := flat[1], int) or not groups or shape[1] % groups != 0:
+        return None
+    wide, *parameters = (as_type(graph, value) for value in (x, *operands(norm, 3)[1:]))
+    result = _by_groups(graph, wide, parameters, groups, graph.operator(norm).epsilon)
+    return result and as_type(graph, result, graph.info(x).dtype)
+
+
+def _by_groups(
+    graph: TypedGraph, x: ir.Value, parameters: Sequence[ir.Value], groups: int, epsilon: float
+) -> ir.Value | None:
+    """The scale and the bias have an element for each channel, or for each group."""
     _, channels, *spatial = graph.shape(x)
     if graph.info(x).dtype != FLOAT32 or not isinstance(channels, int) or not channels:
         return None
 
-    def with_channels(value: ir.Value, *sizes: int) -> ir.Value:
-        parts = graph.add("Shape", x, end=1), ints(graph, *sizes), graph.add("Shape", x, start=2)
-        return graph.add("Reshape", value, graph.add("Concat", *parts, axis=0), allowzero=1)
+    def by_channel(value: ir.Value) -> ir.Value:
+        by_group = graph.add("Reshape", value, ints(graph, groups, -1))
+        repeated = graph.add("Expand", by_group, ints(graph, channels // groups))
+        return graph.add("Reshape", repeated, ints(graph, channels, *[1] * len(spatial)))
 
-    grouped = with_channels(x, norm.num_groups, channels // norm.num_groups)
-    by_group = ints(graph, norm.num_groups, -1, *[1] * len(spatial))
-    scale, bias = (graph.add("Reshape", value, by_group) for value in parameters)
-    return with_channels(_standardised(graph, grouped, scale, bias, norm.epsilon), channels)
+    scale, bias = map(by_channel, parameters)
+    return _standardised(graph, x, scale, bias, epsilon, channels // groups)
 
 
 @rule(Stage.CANONICAL, "LRN")

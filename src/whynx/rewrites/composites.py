@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import as_type, ints, real, size_along, transposed
+from whynx.rewrites.spelling import as_type, ints, positions, real, size_along, transposed
 from whynx.rewrites.typed import TypedGraph, is_plain
 from whynx.shapes import FLOAT32, INT64, LARGEST_SIZE, bounds
 
@@ -47,6 +47,25 @@ def split_log_sum_exp(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     total = graph.add("ReduceLogSum", graph.add("Exp", graph.add("Sub", x, shift)), axes)
     result = graph.add("Add", total, shift)
     return result if reduction.keepdims else graph.add("Squeeze", result, axes)
+
+
+@rule(Stage.WEIGHTS, "ReduceSum")
+def add_few_terms(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
+    """The parts of complex numbers or of points. A reduction would spend a vector on each sum."""
+    reduction, x = graph.operator(node), graph.info(operand(node))
+    last = x.ndim - 1
+    if (
+        x.dtype != FLOAT32
+        or reduction.reduced_axes(*graph.operands(node)) != (last,)
+        or x.shape[last] not in (2, 3)
+    ):
+        return None
+    count = int(x.shape[last])
+    total = graph.add(
+        "Sum", *graph.add_node("Split", [operand(node)], count, axis=last, num_outputs=count).outputs
+    )
+    total = graph.add("Add", total, real(graph, 0))  # a sum starts from +0
+    return total if reduction.keepdims else graph.add("Squeeze", total, ints(graph, last))
 
 
 @rule(Stage.CANONICAL, "LpNormalization")
@@ -94,3 +113,11 @@ def grid_by_product(graph: TypedGraph, node: ir.Node) -> ir.Value | None:
     points = graph.new_weight(graph.operator(node).points(sides), FLOAT32)
     moved = graph.add("MatMul", points, transposed(graph, theta))
     return graph.add("Reshape", moved, ints(graph, 0, *sides, rank))
+
+
+@rule(Stage.CANONICAL, "EyeLike")
+def eye_by_comparison(graph: TypedGraph, node: ir.Node) -> ir.Value:
+    rows, columns = (positions(graph, operand(node), axis) for axis in (0, 1))
+    offsets = graph.add("Sub", columns, graph.add("Unsqueeze", rows, ints(graph, 1)))
+    is_one = graph.add("Equal", offsets, ints(graph, graph.operator(node).k))
+    return as_type(graph, is_one, graph.info(node.outputs[0]).dtype)

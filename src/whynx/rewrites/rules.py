@@ -17,7 +17,7 @@ Rule = Callable[[TypedGraph, ir.Node], ir.Value | Sequence[ir.Value | None] | No
 class Stage(IntEnum):
     """Each stage passes over the graph once, in order. It also visits the nodes that its rules add."""
 
-    QUANTISED = auto()  # before constants are folded, which would expand quantised weights
+    AS_WRITTEN = auto()  # before operators are split, and before folding would expand quantised weights
     CANONICAL = auto()  # one spelling for one meaning
     PATTERNS = auto()  # attention, norms, activations
     WEIGHTS = auto()  # products with constant operands

@@ -11,14 +11,14 @@ from whynx.ops.private.transformer import Adjustment
 from whynx.rewrites.arithmetic import either_order, is_floating, operand, with_constant
 from whynx.rewrites.half_precision import is_half
 from whynx.rewrites.typed import TypedGraph, is_a
-from whynx.shapes import FLOAT32, DType, Shape
+from whynx.shapes import FLOAT32, DType, Expr, Shape, hope_equal
 
 _MOST_MASKS = 4
 _MOST_NODES = 12
 
 
 class Mask(NamedTuple):
-    kind: str  # "add" or "replace"
+    kind: str  # "add", "multiply" or "replace"
     value: ir.Value
 
 
@@ -55,19 +55,30 @@ def trace_scores(
         return None
     if is_a(node, "MatMul"):
         return Scores(node, ())
-    shape, is_mask = graph.shape(scores), is_a(node, "Add", "Where")
+    shape, is_mask = graph.shape(scores), is_a(node, "Add", "Where") or _multiplies_by_tensor(graph, node)
     for earlier in _candidates(graph, node) if masks_left or not is_mask else ():
-        if not is_a(node, "Reshape") and graph.shape(earlier) != shape:
-            continue
-        if found := trace_scores(graph, earlier, nodes_left - 1, masks_left - is_mask):
+        found = trace_scores(graph, earlier, nodes_left - 1, masks_left - is_mask)
+        if found and (is_a(node, "Reshape") or hope_same(graph.shape(earlier), shape)):
             steps = _steps(graph, node, earlier)
             return found._replace(steps=(*found.steps, *((step, shape) for step in steps)))
     return None
 
 
+def hope_same(a: Shape, b: Shape) -> bool:
+    """A mask that is sliced to fit has sizes that only a guard can tell to be those of the scores."""
+    pairs = [(x, y) for x, y in zip(a, b) if x != y]
+    return len(a) == len(b) and all(
+        isinstance(x, Expr) and isinstance(y, Expr) and hope_equal(x, y) for x, y in pairs
+    )
+
+
+def _multiplies_by_tensor(graph: TypedGraph, node: ir.Node) -> bool:
+    return is_a(node, "Mul") and all(graph.scalar(value) is None for value in node.inputs)
+
+
 def _candidates(graph: TypedGraph, node: ir.Node) -> list[ir.Value]:
     """The operands that may be the scores."""
-    if is_a(node, "Add"):
+    if is_a(node, "Add") or _multiplies_by_tensor(graph, node):
         return [x for x, other in either_order(node) if x is not other]
     if is_a(node, "Where"):
         a, b = operand(node, 1), operand(node, 2)
@@ -90,8 +101,9 @@ def _steps(graph: TypedGraph, node: ir.Node, scores: ir.Value) -> list[Step]:
     if is_a(node, "Where"):
         choices = [graph.new_weight(math.nan, dtype) if x is scores else x for x in node.inputs[1:]]
         return [Mask("replace", graph.add("Where", operand(node), *choices))]
-    if is_a(node, "Add"):
-        return [Mask("add", next(x for x, other in either_order(node) if other is scores)), *rounding(dtype)]
+    if is_a(node, "Add") or _multiplies_by_tensor(graph, node):
+        mask = next(x for x, other in either_order(node) if other is scores)
+        return [Mask("add" if is_a(node, "Add") else "multiply", mask), *rounding(dtype)]
     if is_a(node, "Tanh"):
         return [Adjustment("tanh"), *rounding(dtype)]
     if is_a(node, "Mul", "Div") and (found := with_constant(graph, node)):

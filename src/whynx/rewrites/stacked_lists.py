@@ -34,7 +34,11 @@ def _as_scan_output(final: ir.Value) -> ir.Value | None:
     if body is None or len(body.inputs) != len(loop.inputs) or len(body.outputs) != len(loop.outputs) + 1:
         return None
     carried, handed_on = body.inputs[index + 2], body.outputs[index + 1]
-    empty, append, end = start and start.producer(), result_of(handed_on).producer(), handed_on.producer()
+    empty, append, end = (
+        start.producer() if start else None,
+        result_of(handed_on).producer(),
+        handed_on.producer(),
+    )
     if empty is None or append is None or end is None or append.graph is not body:
         return None
     if not is_a(empty, "SequenceEmpty") or not is_a(append, "SequenceInsert") or any(append.inputs[2:]):

@@ -43,6 +43,14 @@ def test_the_real_bins_of_a_real_signal_have_a_positive_zero():
     assert not spectra[:, :, [0, -1], 1].view(np.uint32).any()
 
 
+def test_the_small_bins_of_a_steady_signal_keep_their_digits():
+    signal, window = 0.03 + 1e-8 * normal(1, 2000), np.hanning(21)[:-1].astype(np.float32)
+    model, feeds = one_node("STFT", signal, 5, window, constant=[1])
+    (spectra,) = engine_for(model).run(feeds, None, Run())
+    exact = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(signal[0].astype(float), 20)[::5] * window)
+    np.testing.assert_allclose(spectra[0].view(np.complex64)[..., 0], exact, rtol=1e-4)
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("special", [np.nan, np.inf])
 def test_what_is_not_finite_spreads_as_in_the_interpreter(special):
@@ -53,4 +61,4 @@ def test_what_is_not_finite_spreads_as_in_the_interpreter(special):
 
 
 def test_it_compiles_for_every_target():
-    assert_compiles_everywhere(lambda: fourier.specialise(reads="half", writes="real"))
+    assert_compiles_everywhere(lambda: fourier.specialise(reads="half", writes="real", inverse=True))

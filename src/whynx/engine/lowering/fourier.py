@@ -38,7 +38,10 @@ def short_time_transform(site: Site) -> Tensor:
     size = site.operands[2].shape[0] if site.has(2) else site.integer(3) if site.has(3) else signal.shape[1]
     transform = _transform(size, batch * frames, site.dense(2) if site.has(2) else None)
     x = site.dense(0), signal.shape[1] * parts, site.integer(1) * parts, parts, size
-    result, kernel = site.new_result(), fourier.specialise(reads=_numbers(parts), writes="complex")
+    result, kernel = (
+        site.new_result(),
+        fourier.specialise(reads=_numbers(parts), writes="complex", inverse=False),
+    )
     site.call(kernel, x, (result, *result.strides[:3], bins), batch, frames, transform, declines=True)
     return result
 
@@ -57,7 +60,7 @@ def transform_along_axis(site: Site) -> Tensor:
         return tensor, length * inner * parts, parts, inner * parts, length
 
     x, result = site.dense(0), site.new_result()
-    kernel = fourier.specialise(reads=reads, writes=_numbers(result.dims[-1]))
+    kernel = fourier.specialise(reads=reads, writes=_numbers(result.dims[-1]), inverse=bool(settings.inverse))
     site.call(kernel, signals(x), signals(result), outer, inner, transform, declines=True)
     return result
 

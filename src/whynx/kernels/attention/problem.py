@@ -15,8 +15,8 @@ from whynx.kernels.walking import vectors
 
 MAX_HEAD_SIZE = 1024
 
-# A mask is added to the scores, or replaces them wherever it is not NaN.
-MaskKind: TypeAlias = Literal["add", "replace"]
+# A mask is added to the scores, multiplies them, or replaces them wherever it is not NaN.
+MaskKind: TypeAlias = Literal["add", "multiply", "replace"]
 
 # The scores that a row's softmax turns into NaN (all -inf, or any NaN or +inf) can give zeros instead:
 # only the first kind, or all.
@@ -95,8 +95,10 @@ def masked(score: Value, masks: Sequence[Value], options: Options) -> Value:
     for adjustment, mask, kind in zip_longest(options.adjustments, masks, options.mask_kinds):
         if adjustment is not None:
             score = evaluate(adjustment, [score])
-        if mask is not None:
-            score = score + mask if kind == "add" else cg.select(cg.is_nan(mask), score, mask)
+        if kind == "replace":
+            score = cg.select(cg.is_nan(mask), score, mask)
+        elif kind is not None:
+            score = score + mask if kind == "add" else score * mask
     return score
 
 

@@ -80,14 +80,14 @@ class Attention(Operator):
     """softmax(masks(scale * q @ kᵀ)) @ v, on [batch, head, row, column] tensors.
 
     k and v may have fewer heads, each for a run of q's, and a batch of 1. A mask broadcasts to the scores.
-    It is added to them, or replaces them wherever it is not NaN. Weights that come out as NaN are `zeroed`:
+    It is added to them, multiplies them, or replaces them wherever it is not NaN. NaN weights are `zeroed`:
     never, in a row whose scores are all -inf, or always. If `causal`, each query sees one key more than
     the one before, and they line up with the keys at the "start" or at the "end". There is a list of
     `adjustments` before each mask, and one after the last.
     """
 
     scale: float
-    mask_kinds: tuple[Literal["add", "replace"], ...] = ()
+    mask_kinds: tuple[Literal["add", "multiply", "replace"], ...] = ()
     adjustments: tuple[tuple[Adjustment, ...], ...]
     zeroed: Literal["none", "masked", "undefined"] = "none"
     causal: Literal["none", "start", "end"] = "none"
@@ -100,7 +100,10 @@ class Attention(Operator):
         scores = widened(q) @ k.swapaxes(2, 3) * self.scale
         scores = _adjusted(scores, self.adjustments[0])
         for mask, kind, then in zip(map(widened, masks), self.mask_kinds, self.adjustments[1:]):
-            scores = scores + mask if kind == "add" else np.where(np.isnan(mask), scores, mask)
+            if kind == "replace":
+                scores = np.where(np.isnan(mask), scores, mask)
+            else:
+                scores = scores + mask if kind == "add" else scores * mask
             scores = _adjusted(scores, then)
         if self.causal != "none":
             past = k.shape[2] - q.shape[2] if self.causal == "end" else 0
