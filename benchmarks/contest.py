@@ -13,9 +13,10 @@ from benchmarks.agreement import distance
 from benchmarks.child import median_seconds, new_process, wait_until_idle
 from benchmarks.models import Case
 from benchmarks.models.case import load_feeds
-from benchmarks.runtimes import REFERENCE, RUNTIMES
+from benchmarks.runtimes import INTERPRETER, OURS, REFERENCE, RUNTIMES
 
 ROUNDS = 11
+_PEER_ALLOWANCE = 2  # times the case's tolerance, so that a near miss does not spare whynx a rival
 
 
 @dataclass
@@ -36,7 +37,8 @@ def contest(case: Case, runtimes: Sequence[str], threads: int, seconds: float) -
         answers = {name: processes[name].submit(_load, name, model, feeds, threads) for name in runtimes}
         expected = answers[REFERENCE].result()
         for name, entry in entries.items():
-            _judge(entry, answers[name], expected, case.tolerance)
+            allowance = 1 if name in (OURS, INTERPRETER) else _PEER_ALLOWANCE
+            _judge(entry, answers[name], expected, allowance * case.tolerance)
 
         order = [name for name in runtimes if not entries[name].problem]
         for _ in range(ROUNDS):

@@ -1,5 +1,6 @@
 """Each runtime behind one interface. Nothing is imported until it is asked for."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +39,7 @@ def _session(package: str, level: str, model: Path, threads: int) -> Run:
 
 
 def _openvino(model: Path, threads: int) -> Run:
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # its import sends telemetry
     import openvino
 
     settings = {
@@ -58,5 +60,5 @@ RUNTIMES = {
     ),
     INTERPRETER: Runtime(("whynx:InferenceSession",), partial(_session, "whynx", "ORT_DISABLE_ALL")),
     REFERENCE: Runtime(("onnxruntime",), partial(_session, "onnxruntime", "ORT_ENABLE_ALL")),
-    "openvino": Runtime(("openvino",), _openvino),
+    "openvino": Runtime((), _openvino),
 }

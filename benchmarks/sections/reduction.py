@@ -78,4 +78,4 @@ def buried_fault() -> onnx.ModelProto:
 
 
 def _env() -> dict[str, str]:
-    return {**os.environ, "POLYGRAPHY_AUTOINSTALL_DEPS": "0", "ORT_DISABLE_TELEMETRY": "1"}
+    return {**os.environ, "POLYGRAPHY_AUTOINSTALL_DEPS": "0"}

@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks.child import empty_code_cache
 from benchmarks.first_run import FirstRun, first_run
-from benchmarks.models import Case
+from benchmarks.models import CASES, Case, Role
 from benchmarks.report import Table, duration
 from benchmarks.runtimes import OURS, REFERENCE
 from benchmarks.sections import Settings
@@ -21,7 +21,8 @@ def measure(settings: Settings) -> list[Table]:
         (Table("A new process, to its first answer", columns), "process_seconds", duration),
         (Table("Peak memory above imports", columns), "peak_megabytes", "{:.0f} MB".format),
     ]
-    for case in settings.cases("minilm-1x128", "resnet50", "smollm-4bit-decode"):
+    one_for_each_model = {case.model: name for name, case in CASES.items() if case.role is not Role.EXTRA}
+    for case in settings.cases(*one_for_each_model.values()):
         trials = _trials(case, max(settings.threads))
         for table, figure, show in figures:
             values = {name: [asdict(trial)[figure] for trial in trials[name]] for name in columns[1:]}
