@@ -130,7 +130,7 @@ def rearrange(x: Floats, out: Floats) -> None:
     for i, column in enumerate(cg.transpose(rows)):
         out.store(i * width, column)
     out += width * width
-    out.store(0, x.gather(cg.iota() * width, mask=cg.first_lanes(3)))
+    out.store(0, x.gather(cg.iota() * width))
     out.store(width, cg.join(cg.split(cg.c_math("sin", rows[0]))[::-1]))
     out[2 * width] = cg.sum_lanes(rows[1])
     out[2 * width + 1] = cg.lane_bits(rows[0] > 1.5).to(cg.f32)
@@ -143,7 +143,7 @@ def test_lanes_are_transposed_gathered_and_reduced():
     out = np.zeros((width + 3, width), np.float32)
     rearrange.specialise()(x, out)
     np.testing.assert_array_equal(out[:width], x.T)
-    np.testing.assert_array_equal(out[width], np.where(np.arange(width) < 3, x[:, 0], 0))
+    np.testing.assert_array_equal(out[width], x[:, 0])
     np.testing.assert_allclose(out[width + 1], np.roll(np.sin(x[0]), width // 2), atol=1e-6)
     assert out[-1, :2].tolist() == [x[1].sum(), 2**width - 4]
 

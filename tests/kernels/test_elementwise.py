@@ -148,11 +148,11 @@ def test_a_chain_of_mixed_types_broadcasts_over_random_shapes():
 
 
 @pytest.mark.usefixtures("every_tiling")
-def test_operands_may_be_strided_or_immediate():
+def test_operands_may_be_strided_or_broadcast():
     x, out = guarded(np.arange(19 * 3, dtype=np.float32).reshape(19, 3)).T, guarded_empty((3, 19))
     expression = apply("add", operand(0), cast(operand(1, cg.i64), cg.f32))
-    specialised = elementwise.specialise(expression=expression, access=("strided", "immediate"), rank=2)
-    specialised(out, out.shape, [(x, element_strides(x)), (-5, (0, 0))])
+    specialised = elementwise.specialise(expression=expression, access=("strided", "broadcast"), rank=2)
+    specialised(out, out.shape, [(x, element_strides(x)), (guarded(np.int64(-5)), (0, 0))])
     np.testing.assert_array_equal(out, x - 5)
 
 

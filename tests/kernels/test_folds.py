@@ -52,15 +52,14 @@ def test_a_log_probability_near_zero_keeps_its_digits():
 @pytest.mark.usefixtures("every_tiling")
 @pytest.mark.parametrize("centred", [True, False])
 def test_norms_follow_their_formula_even_far_from_zero(centred):
-    specialised = layer_norm.specialise(centred=centred, has_bias=centred, has_residual=centred)
+    specialised = layer_norm.specialise(centred=centred, has_bias=centred)
     for x in tensors(innermost=True):
         rows, length, _ = x.shape
         scale, bias = (guarded(np.linspace(1, end, length, dtype=np.float32)[:, None]) for end in (2, -1))
-        residual, total, out = guarded(np.full_like(x, 100)), guarded_empty(x.shape), guarded_empty(x.shape)
-        specialised(x, residual, scale, bias, out, total, rows, length, 1e-3, threads=3)
-        wide = (x + residual if centred else x).astype(np.float64)
+        x += 100
+        out, wide = guarded_empty(x.shape), x.astype(np.float64)
+        specialised(x, scale, bias, out, rows, length, 1e-3, threads=3)
         if centred:
-            np.testing.assert_array_equal(total, wide)
             wide -= wide.mean(1, keepdims=True)
         expected = wide / np.sqrt((wide**2).mean(1, keepdims=True) + 1e-3) * scale + centred * bias
         np.testing.assert_allclose(out, expected, atol=3e-5)

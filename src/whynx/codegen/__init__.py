@@ -45,15 +45,13 @@ from whynx.codegen.scalars import (
     u32,
     u64,
 )
-from whynx.codegen.signatures import Double, Float, Floats, Int, Int32s, Ints, Length, float_word
+from whynx.codegen.signatures import Double, Float, Floats, Int, Int32s, Ints, Length
 from whynx.codegen.subroutines import subroutine
 from whynx.codegen.tables import look_up
 from whynx.codegen.targets import (
     AVX2,
     AVX512,
-    BASELINE,
     NEON,
-    TARGETS,
     Target,
     host_target,
     lanes,
@@ -89,20 +87,17 @@ from whynx.codegen.vectors import (
     transpose,
     trunc,
     vector_of,
-    with_lane,
     zeros,
 )
 
 __all__ = [
     "AVX2",
     "AVX512",
-    "BASELINE",
     "CACHE_LINE",
     "IMPORTS",
     "NEON",
     "SCRATCH_BYTES",
     "SIGNED",
-    "TARGETS",
     "UNSIGNED",
     "Context",
     "Double",
@@ -149,7 +144,6 @@ __all__ = [
     "f64",
     "fail_if",
     "first_lanes",
-    "float_word",
     "floor",
     "fma",
     "host_target",
@@ -209,7 +203,6 @@ __all__ = [
     "when",
     "while_loop",
     "widened_sums",
-    "with_lane",
     "zeroed_registers",
     "zeros",
 ]

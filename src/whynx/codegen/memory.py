@@ -68,61 +68,34 @@ class Pointer:
     def __setitem__(self, offset: Index, item: Operand) -> None:
         self.store(offset, as_value(item, self.scalar.computed_as))
 
-    def load(
-        self,
-        offset: Index = 0,
-        *,
-        lanes: int | None = None,
-        count: Index | None = None,
-        mask: Value | None = None,
-        fill: Operand | None = None,
-    ) -> Value:
+    def load(self, offset: Index = 0, *, lanes: int | None = None, count: Index | None = None) -> Value:
         """A vector: a whole register, unless told how many lanes.
 
-        Only the first `count` lanes (any integer will do), or those in `mask`, touch memory.
-        The others hold `fill`, or zero.
+        Only the first `count` lanes (any integer will do) touch memory. The others are zero.
         """
-        lanes = lanes or (targets.lanes(self.scalar) if mask is None else mask.lanes)
-        source = (self + offset).of(self._stored)
-        if count is None and mask is None:
-            return self._decoded(source._read(lanes))
-        mask = first_lanes(as_value(0) if count is None else count, lanes) if mask is None else mask
-        if count is not None and not source._has_masked_moves():
-            bits = source._read_first(count, lanes)
-        else:
-            name = f"llvm.masked.load.{mangled(source.scalar, lanes)}.p0"
-            bits = call_symbol(name, source.scalar, lanes, source.raw, mask, zeros(source.scalar, lanes))
-        return self._decoded(bits) if fill is None else select(mask, self._decoded(bits), fill)
+        lanes, source = lanes or targets.lanes(self.scalar), (self + offset).of(self._stored)
+        return self._decoded(source._read(lanes) if count is None else source._read_first(count, lanes))
 
-    def store(
-        self, offset: Index, value: Value, *, count: Index | None = None, mask: Value | None = None
-    ) -> None:
-        """Write every lane, or the first `count`, or those in `mask`."""
+    def store(self, offset: Index, value: Value, *, count: Index | None = None) -> None:
+        """Write every lane, or the first `count`."""
         destination = (self + offset).of(self._stored)
         bits = self._encoded(as_value(value, self.scalar.computed_as))
-        if count is not None and not destination._has_masked_moves():
-            destination._write_first(count, bits)
-            return
-        mask = mask if count is None else first_lanes(count, bits.lanes)
-        if mask is None:
+        if count is None:
             destination._write(bits)
         else:
-            name = f"llvm.masked.store.{mangled(bits.scalar, bits.lanes)}.p0"
-            call_symbol(name, None, 1, bits, destination.raw, mask)
+            destination._write_first(count, bits)
 
-    def gather(self, offsets: Value, *, mask: Value | None = None) -> Value:
-        """The elements at a vector of offsets. Lanes outside the mask are zero and touch no memory."""
+    def gather(self, offsets: Value) -> Value:
+        """The elements at a vector of offsets."""
         lanes, stored = offsets.lanes, self._stored
-        mask = constant(True, boolean, lanes) if mask is None else mask
         name = f"llvm.masked.gather.{mangled(stored, lanes)}.{mangled(address, lanes)}"
-        return self._decoded(
-            call_symbol(name, stored, lanes, self._offset(offsets), mask, zeros(stored, lanes))
-        )
+        operands = self._offset(offsets), constant(True, boolean, lanes), zeros(stored, lanes)
+        return self._decoded(call_symbol(name, stored, lanes, *operands))
 
-    def prefetch(self, offset: Index = 0, *, level: Literal[1, 2, 3] = 1, write: bool = False) -> None:
+    def prefetch(self, offset: Index = 0, *, level: Literal[1, 2] = 1) -> None:
         """Ask for a line to be brought into that level of cache. Any address is safe."""
-        hints = (constant(hint, i32) for hint in (write, 4 - level, 1))
-        call_symbol("llvm.prefetch.p0", None, 1, (self + offset).raw, *hints)
+        to_read, locality, as_data = (constant(hint, i32) for hint in (0, 4 - level, 1))
+        call_symbol("llvm.prefetch.p0", None, 1, (self + offset).raw, to_read, locality, as_data)
 
     def atomic_load(self, offset: Index = 0) -> Value:
         place = (self + offset).raw.typed
@@ -175,6 +148,9 @@ class Pointer:
     # Where the target has no masked move, LLVM would branch on every lane. A loop is far less code.
 
     def _read_first(self, count: Index, lanes: int) -> Value:
+        if self._has_masked_moves():
+            name, mask = f"llvm.masked.load.{mangled(self.scalar, lanes)}.p0", first_lanes(count, lanes)
+            return call_symbol(name, self.scalar, lanes, self.raw, mask, zeros(self.scalar, lanes))
         result = Variable(zeros(self.scalar, lanes))
         with when(as_value(count) >= lanes):
             result.value = self._read(lanes)
@@ -187,6 +163,10 @@ class Pointer:
         return result.value
 
     def _write_first(self, count: Index, bits: Value) -> None:
+        if self._has_masked_moves():
+            name = f"llvm.masked.store.{mangled(bits.scalar, bits.lanes)}.p0"
+            call_symbol(name, None, 1, bits, self.raw, first_lanes(count, bits.lanes))
+            return
         with when(as_value(count) >= bits.lanes):
             self._write(bits)
         with otherwise():

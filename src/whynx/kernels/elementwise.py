@@ -10,8 +10,7 @@ from whynx.kernels.expressions import Expression, evaluate
 from whynx.kernels.walking import PerAxis, Place, load_strided, offset, places, product, runs
 
 # How an operand moves along the last axis: by one element, not at all, or by its stride.
-# An "immediate" operand is no tensor: its `data` word holds the bits of one number.
-Access: TypeAlias = Literal["contiguous", "broadcast", "strided", "immediate"]
+Access: TypeAlias = Literal["contiguous", "broadcast", "strided"]
 
 
 class Strided(NamedTuple):
@@ -41,11 +40,10 @@ def elementwise(
     for start, stop in cg.parallel_ranges(total, cycles=cycles, multiple=cg.CACHE_LINE):
         for flat, position, length in runs(shape, start, stop):
             rows = [
-                each.data.of(types.get(number, cg.u8))
-                + (0 if how == "immediate" else offset(position, each.strides))
-                for number, (each, how) in enumerate(zip(operands, access))
+                each.data.of(types.get(number, cg.u8)) + offset(position, each.strides)
+                for number, each in enumerate(operands)
             ]
-            fixed = [_fixed(row, how) for row, how in zip(rows, access)]
+            fixed = [row[0] if how == "broadcast" else None for row, how in zip(rows, access)]
             for place in places(length, lanes, expression.cycles):
                 values = [
                     _moving(row, each.strides[-1], how, place)
@@ -55,13 +53,6 @@ def elementwise(
                 ]
                 result = cg.splat(evaluate(expression, values, place.active), place.lanes)
                 place.store(out.of(expression.scalar) + flat, result)
-
-
-def _fixed(row: Pointer, how: Access) -> Value | None:
-    if how == "immediate":
-        word = cg.stacked([row.address])
-        return word.of(row.scalar)[0]
-    return row[0] if how == "broadcast" else None
 
 
 def _moving(row: Pointer, stride: Value, how: Access, place: Place) -> Value:

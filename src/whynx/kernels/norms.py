@@ -64,11 +64,9 @@ def _log_of_total(axis: Row | Columns, shifted: Callable[[Place], Value]) -> Val
 @kernel
 def layer_norm(
     x: Pointer,
-    residual: Pointer,
     scale: Pointer,
     bias: Pointer,
     out: Pointer,
-    total: Pointer,
     rows: Int,
     length: Int,
     epsilon: Float,
@@ -76,32 +74,24 @@ def layer_norm(
     centred: bool = True,
     has_scale: bool = True,
     has_bias: bool = True,
-    has_residual: bool = False,
     scalar: Scalar = cg.f32,
 ) -> None:
     """out = normalised(x) * scale + bias for each row. RMSNorm is the one that is not `centred`.
 
-    With a residual, x + residual is stored in `total` and normalised. out may be x or total, and total may
-    be x or residual. Pointers that the flags leave out are never used.
+    out may be x. Pointers that the flags leave out are never used.
     """
-    x, residual, scale, bias, out, total = (
-        each.of(scalar) for each in (x, residual, scale, bias, out, total)
-    )
+    x, scale, bias, out = (each.of(scalar) for each in (x, scale, bias, out))
     for row, _ in parallel_axes(rows, length, cg.as_value(1), scalar, innermost=True, cycles_per_vector=6):
-        if has_residual:
-            for place in row.places():
-                place.store(total, place.load(x) + place.load(residual))
-        source = total if has_residual else x
-        mean, factor = row_statistics(row, source, epsilon, centred=centred)
+        mean, factor = _statistics(row, x, epsilon, centred=centred)
         for place in row.places():
-            result = (place.load(source) - mean) * factor
+            result = (place.load(x) - mean) * factor
             column = place._replace(offset=place.offset - row.start)
             if has_scale:
                 result *= column.load(scale)
             place.store(out, result + column.load(bias) if has_bias else result)
 
 
-def row_statistics(row: Row | Columns, x: Pointer, epsilon: Value, *, centred: bool) -> tuple[Value, Value]:
+def _statistics(row: Row | Columns, x: Pointer, epsilon: Value, *, centred: bool) -> tuple[Value, Value]:
     """The mean, and one over the standard deviation. Two passes, since E[x²] - E[x]² cancels badly."""
     size = row.length.to(row.scalar)
     mean = row.fold(SUM, lambda place: place.load(x)) / size if centred else cg.constant(0, row.scalar)

@@ -6,7 +6,7 @@ who call them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple, TypeAlias
 
@@ -210,6 +210,13 @@ def multiply_strided(a: Matrix, panel: Floats, sums: Sums, rows: Int, depth: Int
             )
 
 
+def add_outer_product(sums: cg.Registers, column: Iterable[Value], row: Sequence[Value]) -> None:
+    """sums += a column of scalars times a row of vectors."""
+    for i, value in enumerate(map(cg.splat, column)):
+        for j, weight in enumerate(row):
+            sums[i, j] = cg.fma(value, weight, sums[i, j])
+
+
 def _unrolling(tile: Tile) -> int:
     """Thin tiles wait for latency or memory anyway. In a long body of wide ones, LLVM spills the sums."""
     if tile.rows < 4 or cg.target().name == "neon":
@@ -237,10 +244,7 @@ def _multiply_tile(
             ]
             if prefetch:
                 prefetch.advance(k, step)
-            for i in range(tile.rows):
-                value = cg.splat(a(i, k, step, unroll))
-                for j, weight in enumerate(weights):
-                    sums[i, j] = cg.fma(value, weight, sums[i, j])
+            add_outer_product(sums, (a(i, k, step, unroll) for i in range(tile.rows)), weights)
 
     for first in loop(0, cg.larger(depth, 1), RUN):
         sums, unroll = cg.zeroed_registers(tile.rows, tile.vectors * len(panels)), _unrolling(tile)

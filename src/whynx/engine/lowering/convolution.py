@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -34,12 +32,11 @@ from whynx.kernels.expressions import apply, operand
 from whynx.kernels.tiles import Tile
 from whynx.ops.windows import Window
 from whynx.rewrites.convolutions import EXACT_SUMS
-from whynx.shapes import FLOAT32, Array, Dim, ceil_div, maximum, product
+from whynx.shapes import FLOAT32, Array, Dim, maximum, product
 
 _BIASED = Epilogue(apply("add", operand(0), operand(1)), ("column",))
 _FEW_CHANNELS = 16  # with fewer, a tap is too short a loop: a whole line of the window becomes one tap
 _FINE_GROUP = 8  # channels; a group this small would leave most of a tile empty
-_MOST_PHASES = 1024
 _RECTIFIERS = ("Relu", "Clip", "ThresholdedRelu", "Max")
 _KEEPS_ZEROS = (
     "MaxPool",
@@ -55,27 +52,27 @@ _KEEPS_ZEROS = (
 )
 
 
-def _filter_sizes(site: Site) -> tuple[int, ...]:
+def filter_sizes(site: Site) -> tuple[int, ...]:
     sizes = site.operands[1].shape
     if not all(isinstance(size, int) and size for size in sizes):
         raise Unsupported("its filters are empty, or only a run can tell their shape")
     return tuple(map(int, sizes))
 
 
-def _epilogue(site: Site) -> tuple[Epilogue, list[Tensor]]:
+def biased_epilogue(site: Site) -> tuple[Epilogue, list[Tensor]]:
     """The bias and the chain that follows, and their operands."""
     own, operands = (_BIASED, [site.dense(2)]) if site.has(2) else (PLAIN, [])
     return take_epilogue(site, own, operands, order=images.channels_last(site.results[0].ndim))
 
 
-def _new_result(site: Site) -> Tensor:
+def new_image(site: Site) -> Tensor:
     return site.new_result(order=images.channels_last(site.results[0].ndim))
 
 
 @lowers("Conv")
 def convolution(site: Site) -> Tensor:
     windows, groups = images.windows_of(site), site.operator.group
-    channels, inputs, *window = _filter_sizes(site)
+    channels, inputs, *window = filter_sizes(site)
     outputs, flops = channels // groups, 2 * site.results[0].size * inputs * math.prod(window)
     is_winograd = _suits_winograd(windows, groups, outputs, inputs) and EXACT_SUMS not in site.node.meta
     merges = (
@@ -105,7 +102,7 @@ def convolution(site: Site) -> Tensor:
         source = images.pixels_of(site)
         slides, tap_rows = images.slides_over(source, windows), int(packed.dims[-2])
     image = source, images.padding(site, groups * inputs), slides
-    (epilogue, operands), result = _epilogue(site), _new_result(site)
+    (epilogue, operands), result = biased_epilogue(site), new_image(site)
     kernel = form.specialise(tile=tile, epilogue=epilogue)
     filters = packed, groups, outputs, inputs, tap_rows
     site.call(kernel, image, filters, images.whole(result), operands, flops=flops)
@@ -119,9 +116,9 @@ def _suits_winograd(windows: Sequence[Window], groups: int, outputs: int, inputs
 
 
 def _suits_sparse(site: Site, tile: Tile) -> bool:
-    outputs, inputs, *window = _filter_sizes(site)
+    outputs, inputs, *window = filter_sizes(site)
     fits = site.operator.group == 1 and sparse.may_gain(inputs, math.prod(window), outputs, tile)
-    return fits and _is_rectified(site) and _has_finite_filters(site)
+    return fits and _is_rectified(site) and has_finite_filters(site)
 
 
 def _is_rectified(site: Site) -> bool:
@@ -134,7 +131,7 @@ def _is_rectified(site: Site) -> bool:
     return any(link.operator.signature.op_type in _RECTIFIERS for link in links)
 
 
-def _has_finite_filters(site: Site) -> bool:
+def has_finite_filters(site: Site) -> bool:
     """Whether they are constants that give zero when multiplied by zero."""
     weight = site.graph.weight(site.value(1))
     return weight is not None and site.builder.weights.packed(
@@ -144,7 +141,7 @@ def _has_finite_filters(site: Site) -> bool:
 
 def _packed(site: Site, sizes: tuple[int, ...], tile: Tile) -> Tensor:
     """The filters, whose sizes are [groups, outputs, inputs, *window]. Only a constant is packed at load."""
-    builder, shape = site.builder, _filter_sizes(site)
+    builder, shape = site.builder, filter_sizes(site)
     if (weight := site.graph.weight(site.value(1))) is not None:
         return builder.constant(
             builder.weights.packed(
@@ -191,24 +188,24 @@ def _channelwise(site: Site, windows: Sequence[Window], group: int, flops: Dim) 
             lambda packed, _: np.ascontiguousarray(np.moveaxis(packed, (-1, -2), (0, 1))),
         )
     image = source, images.padding(site, channels), images.slides_over(source, windows)
-    (epilogue, operands), line = _epilogue(site), images.line_of(windows)
+    (epilogue, operands), line = biased_epilogue(site), images.line_of(windows)
     if group == 1 and (after := _pointwise_after(site, epilogue)) is not None:
-        outputs = _filter_sizes(after)[0]
+        outputs = filter_sizes(after)[0]
         tile = convolution_tile(outputs)
         is_sparse = channels >= FEWEST_SPARSE_CHANNELS and _suits_sparse(after, tile)
         packed = _packed(after, (1, outputs, channels, *[1] * len(windows)), tile)
         filters = packed, 1, outputs, channels, channels
         site.absorb(after.node)
-        last, last_operands = _epilogue(after)
+        last, last_operands = biased_epilogue(after)
         site.last = after.last
-        result = _new_result(site)
+        result = new_image(site)
         kernel = convolve_separable.specialise(
             line=line, tile=tile, is_sparse=is_sparse, between=epilogue, epilogue=last
         )
         flops += 2 * result.size * channels
         site.call(kernel, image, weights, operands, filters, images.whole(result), last_operands, flops=flops)
         return result
-    result = _new_result(site)
+    result = new_image(site)
     kernel = fold_windows.specialise(fold="weighted", line=line, group=group, epilogue=epilogue)
     site.call(kernel, image, channels, weights, images.whole(result), operands, flops=flops)
     return result
@@ -238,71 +235,3 @@ def _aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
-
-
-class _Phase(NamedTuple):
-    """Every `stride`-th output of a transposed convolution along one axis: an ordinary convolution."""
-
-    first: Dim
-    taps: range
-    window: Window
-
-
-def _phases(spread: Window) -> list[_Phase]:
-    stride, dilation, kernel = spread.stride, spread.dilation, int(spread.kernel)
-    common, phases = math.gcd(stride, dilation), []
-    for residue in range(stride):
-        tap = next((k for k in range(min(kernel, stride)) if k * dilation % stride == residue), kernel)
-        taps, first = range(tap, kernel, stride // common), (residue - spread.before) % stride
-        count = maximum(ceil_div(spread.output - first, stride), 0)
-        before = (tap * dilation - first - spread.before) // stride
-        phases.append(
-            _Phase(first, taps, Window(spread.length, len(taps), 1, -dilation // common, before, 0, count))
-        )
-    return phases
-
-
-@lowers("ConvTranspose")
-def transposed_convolution(site: Site) -> Tensor:
-    windows, groups, shape = images.windows_of(site), site.operator.group, _filter_sizes(site)
-    weight = site.graph.weight(site.value(1))
-    # Phases multiply padding too, which adds nothing only if no weight is NaN or infinite.
-    if weight is None or not _has_finite_filters(site):
-        raise Unsupported("its filters are not finite constants")
-    if math.prod(window.stride for window in windows) > _MOST_PHASES:
-        raise Unsupported(f"its strides multiply to more than {_MOST_PHASES}")
-    phases = list(itertools.product(*map(_phases, windows)))
-    images.require_few_taps(max(math.prod(len(each.taps) for each in phase) for phase in phases))
-
-    inputs, outputs = shape[0] // groups, shape[1]
-    tile, grouped = convolution_tile(outputs), (groups, inputs, *shape[1:])
-    picks: list[Any] = [
-        (..., *(slice(each.taps.start, None, each.taps.step) for each in phase)) for phase in phases
-    ]
-
-    def pack(filters: Array) -> list[Array]:
-        return [
-            pack_filters(filters.reshape(grouped).swapaxes(1, 2)[pick], tile, site.builder.weights.slabs)
-            for pick in picks
-        ]
-
-    def unpack(parts: list[Array], _: int) -> Array:
-        filters = np.empty(grouped, np.float32)
-        for pick, part in zip(picks, parts):
-            filters[pick] = unpack_filters(part, outputs, inputs).swapaxes(1, 2)
-        return filters.reshape(shape)
-
-    layout = "phases", groups, tile, *((window.stride, window.dilation) for window in windows)
-    parts = site.builder.weights.packed([weight], layout, pack, unpack)
-    source, zeros = images.pixels_of(site), images.padding(site, groups * inputs)
-    (epilogue, operands), result = _epilogue(site), _new_result(site)
-    kernel, steps = convolve.specialise(tile=tile, epilogue=epilogue), images.row_steps(result)
-    strides = images.on_all_axes([1, *(window.stride for window in windows)], 1)
-    for phase, part in zip(phases, parts):
-        slides = images.slides_over(source, [each.window for each in phase])
-        first = sum(each.first * step for each, step in zip(phase, steps[-len(phase) :]))
-        rows = result, result.dims[1], first, [step * stride for step, stride in zip(steps, strides)]
-        flops = 2 * groups * outputs * inputs * product(slide.windows * slide.taps for slide in slides)
-        filters = part, groups, outputs, inputs, part.shape[-2]
-        site.call(kernel, (source, zeros, slides), filters, rows, operands, flops=flops)
-    return result

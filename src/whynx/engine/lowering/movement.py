@@ -8,6 +8,7 @@ import numpy as np
 
 from whynx.engine.copies import copy_into
 from whynx.engine.formulas import scalar_of
+from whynx.engine.images import channels_last
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, dense_strides
 from whynx.engine.values import Unsupported
@@ -102,3 +103,20 @@ def _border(site: Site, inside: Tensor, axis: int, is_before: bool, count: Dim) 
     if mode == "wrap":
         return inside.sliced(axis, length - count if is_before else 0, count)
     return inside.sliced(axis, count if is_before else length - 2, count, -1)
+
+
+@lowers("DepthToSpace", "SpaceToDepth")
+def move_blocks(site: Site) -> Tensor:
+    """One copy between two views of [batch, channel, y, row of the block, x, column of the block]."""
+    source, side = site.tensor(0), site.operator.blocksize
+    result = site.new_result(order=channels_last(4) if source.strides[1] == 1 else None)
+    deep, wide = (source, result) if site.node.op_type == "DepthToSpace" else (result, source)
+    batch, channels = wide.dims[:2]
+    dims = batch, channels, deep.dims[2], side, deep.dims[3], side
+    n, c, y, x = wide.strides
+    spread = replace(wide, dims=dims, strides=(n, c, y * side, y, x * side, x))
+    n, c, y, x = deep.strides
+    channel, place = (c, c * channels) if site.operator.mode == "DCR" else (c * side * side, c)
+    stacked = replace(deep, dims=dims, strides=(n, channel, y, place * side, x, place))
+    copy_into(site.builder, *((spread, stacked) if wide is result else (stacked, spread)))
+    return result

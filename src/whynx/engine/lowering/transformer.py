@@ -29,7 +29,7 @@ def normalize(site: Site) -> Tensor:
         centred=norm.centred, has_scale=site.has(1), has_bias=site.has(2), scalar=scalar_of(x.dtype)
     )
     rows, length = product(x.dims[: norm.axis]), product(x.dims[norm.axis :])
-    site.call(kernel, x, None, scale, bias, result, None, rows, length, norm.epsilon, flops=6 * x.size)
+    site.call(kernel, x, scale, bias, result, rows, length, norm.epsilon, flops=6 * x.size)
     return result
 
 

@@ -10,7 +10,7 @@ from whynx.codegen import Index, Pointer, Registers, Value, loop
 from whynx.kernels.convolution.windows import Result
 from whynx.kernels.epilogues import Epilogue
 from whynx.kernels.expressions import evaluate
-from whynx.kernels.tiles import Tile
+from whynx.kernels.tiles import Tile, add_outer_product
 
 _CHEAP_CYCLES = 14
 LONGEST_SUM, _RUN = 512, 256  # a longer sum is taken in runs, each from zero, which rounds far less
@@ -44,10 +44,7 @@ def accumulate(
         weights = [
             (panel + k * tile.width).load(step * tile.width + j * cg.lanes()) for j in range(tile.vectors)
         ]
-        for i, row in enumerate(rows):
-            value = cg.splat((row + k)[step])
-            for j, weight in enumerate(weights):
-                sums[i, j] = cg.fma(value, weight, sums[i, j])
+        add_outer_product(sums, ((row + k)[step] for row in rows), weights)
 
     unroll = unrolled_steps()
     whole = depth & -unroll
