@@ -140,12 +140,14 @@ def test_a_code_is_known_however_it_is_shortened(command, code):
     assert command("explain", code).stdout.startswith("W0201: ")
 
 
-@pytest.mark.parametrize(("size", "rows"), [("x:1=5", 5), ("?=5", 25)])
-def test_inspect_sizes_an_axis_that_has_no_name(command, tmp_path, size, rows):
+@pytest.mark.parametrize(("size", "rows", "shown"), [("x:1=5", 5, {"?": 1, "x:1": 5}), ("?=5", 25, {"?": 5})])
+def test_inspect_sizes_an_axis_that_has_no_name(command, tmp_path, size, rows, shown):
     model = parse("g (float[?, ?, 2] x) => (y) { y = MatMul(x, w) }", w=np.ones((2, 3), np.float32))
     (tmp_path / "free.onnx").write_bytes(model.SerializeToString())
 
-    assert json.loads(command("inspect", "free.onnx", "--dim", size, "--json").stdout)["flops"] == rows * 12
+    summary = json.loads(command("inspect", "free.onnx", "--dim", size, "--json").stdout)
+    assert summary["flops"] == rows * 12
+    assert shown in summary.values()
 
 
 @pytest.mark.parametrize("name", ["run", "profile", "inspect"])

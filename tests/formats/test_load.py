@@ -50,6 +50,12 @@ def test_text_in_a_legacy_encoding_is_refused_rather_than_misread():
     assert f"byte {TEXT.index('é')} is not UTF-8" in refusal(TEXT.encode("cp1252")).headline
 
 
+def test_a_legacy_encoding_in_comments_and_descriptions_alone_does_no_harm():
+    text = """# café
+        <ir_version: 10, opset_import: ["": 18], doc_string: "café"> g (float x) => (float y) { y = Neg(x) }"""
+    assert [node.op_type for node in load_model(text.encode("cp1252")).model.graph] == ["Neg"]
+
+
 @pytest.mark.parametrize("comment", [b"// by hand\n", b"/* by\nhand */ "])
 def test_a_model_in_json_may_have_comments_and_a_trailing_comma(comment):
     content = samples.MODEL_WRITERS["json"](samples.model(), None)

@@ -17,6 +17,7 @@ from whynx.formats.source import Source
 from whynx.formats.text_files import decode, read_json
 
 _MAX_NESTING = 100
+_UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 
 _TITLES = {"text": "ONNX's text syntax", "textproto": "protobuf's text form", "json": "JSON"}
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|#.*+')
@@ -35,17 +36,28 @@ _PARSE_ERRORS = (
 
 def read_text(source: Source, form: Format) -> onnx.ModelProto:
     try:
-        content = decode(source.read(0, source.size))
+        data = source.read(0, source.size)
+        content = decode(data, "replace")
         if form == "json" and '"graph"' not in content:
             raise refuse_foreign(source, _OTHER_JSON, f": it starts with {' '.join(content[:80].split())!r}")
         # Lines that end in a lone CR would be one line, and so one comment.
-        return _parse(content if "\n" in content else content.replace("\r", "\n"), form)
+        proto = _parse(content if "\n" in content else content.replace("\r", "\n"), form)
+        if _UNREADABLE in content and _UNREADABLE.encode() in _meaning(proto):
+            decode(data)  # which says where, unless the file really has that character
+        return proto
     except _PARSE_ERRORS as error:
         is_bytes = error.args and isinstance(error.args[0], bytes)  # as the C++ parser's messages are
         reason = " ".join((decode(error.args[0], "replace") if is_bytes else str(error)).split())
         raise source.refuse(
             DAMAGED_MODEL, f"does not parse as a model in {_TITLES[form]}: {clipped(reason, 400)}"
         ) from None
+
+
+def _meaning(proto: onnx.ModelProto) -> bytes:
+    """What decides a model's results. A misread letter in a comment or a description does no harm."""
+    bare = onnx.ModelProto(graph=proto.graph, functions=proto.functions)
+    onnx.helper.strip_doc_string(bare)
+    return bytes(bare.SerializeToString())
 
 
 def _parse(content: str, form: Format) -> onnx.ModelProto:

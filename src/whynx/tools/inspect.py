@@ -56,11 +56,13 @@ def inspect(loaded: LoadedModel, dims: Mapping[str, int] | None = None) -> Summa
     weights = [tensor for graph in graphs for tensor in _weights(graph)]
     fed = [value for value in model.graph.inputs if value.const_value is None]
     shapes = {value: named_dims(value) for value in fed if value.shape is not None}
-    if "?" in dims:  # as the list of inputs shows every size that has no name
-        unnamed = (
-            name for v in shapes for name, dim in zip(shapes[v], declared_shape(v) or ()) if dim == "?"
-        )
-        dims = dict.fromkeys(map(str, unnamed), dims.pop("?")) | dims
+    # "?" stands for every size that has no name, as in the list of inputs, unless `dims` singles it out.
+    unnamed = [
+        str(name) for v in shapes for name, dim in zip(shapes[v], declared_shape(v) or ()) if dim == "?"
+    ]
+    alike = [name for name in unnamed if name not in dims]
+    if unnamed and "?" in dims:
+        dims |= dict.fromkeys(alike, dims.pop("?"))
     sizes = chosen_sizes(shapes.values(), dims)
     inputs = {value: _sized(value, shapes.get(value), sizes) for value in fed}
     flops, all_flops = (0, False) if unbounded(model) else count_flops(analyse(model, inputs))
@@ -78,7 +80,7 @@ def inspect(loaded: LoadedModel, dims: Mapping[str, int] | None = None) -> Summa
         sum(tensor.nbytes for tensor in weights if tensor.dtype != ir.DataType.STRING),
         flops,
         all_flops,
-        sizes,
+        {"?" if name in alike else name: size for name, size in sizes.items()},
     )
 
 
