@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import whynx
+from whynx.formats import load_model, to_proto
 from whynx.interpreter import Scope
 
 MODEL = """
@@ -64,3 +65,19 @@ def test_nodes_that_differ_only_in_an_attribute_or_a_constant_get_their_own_shap
     """)
     results = whynx.InferenceSession(model.SerializeToString()).run(None, {"x": np.ones((3, 4), np.float32)})
     assert [result.shape for result in results] == [(6, 4), (3, 8), (6, 4), (6, 2), (12, 1)]
+
+
+def test_repeated_attributes_are_read_once_and_written_back_whole():
+    proto = onnx.parser.parse_model("""
+    <ir_version: 8, opset_import: ["": 17]>
+    g () => (int64[1] a, int64[1] b, double[1] c) {
+        a = Constant<value = int64[1] {0}>()
+        b = Constant<value = int64[1] {0}>()
+        c = Constant<value = double[1] {0}>()
+    }
+    """)
+    model = load_model(proto).model
+    a, b, c = (node.attributes["value"] for node in model.graph)
+    assert a is b and a is not c
+    written = [onnx.numpy_helper.to_array(node.attribute[0].t) for node in to_proto(model).graph.node]
+    assert [(each.dtype.name, each.tolist()) for each in written] == [("int64", [0])] * 2 + [("float64", [0])]
