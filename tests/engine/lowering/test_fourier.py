@@ -30,7 +30,10 @@ def test_short_time_transform(size):
 def test_transform_along_any_axis(parts, inverse, onesided, axis, length):
     constant = [2] if length is None else [1, 2]
     settings = {"inverse": inverse, "onesided": onesided, "constant": constant}
-    check_plan(*one_node("DFT", normal(3, 6, 5, parts), length, axis, **settings))
+    check_plan(
+        *one_node("DFT", normal(3, 6, 5, parts), length, axis, **settings),
+        numpy_steps=int(inverse and not onesided),
+    )
 
 
 def test_a_large_prime_length_stays_in_numpy():
