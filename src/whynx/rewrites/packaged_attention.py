@@ -15,7 +15,7 @@ from whynx.rewrites.arithmetic import operands
 from whynx.rewrites.attention import attention
 from whynx.rewrites.rules import Stage, rule
 from whynx.rewrites.scores import Mask, Step, rounding
-from whynx.rewrites.spelling import as_type, ints, plus, positions, real, rows_from_front, size_along
+from whynx.rewrites.spelling import as_type, gather_from_front, ints, plus, positions, real, size_along
 from whynx.rewrites.typed import TypedGraph
 from whynx.shapes import BOOL, FLOAT32, INT64, hope_equal
 
@@ -104,7 +104,7 @@ def _out_of_sight(
     hidden = []
     if lengths is not None:
         allowed = graph.add("Concat", keys, size_along(graph, k, 2), axis=0)
-        ends = graph.add("Unsqueeze", rows_from_front(graph, allowed, lengths), ints(graph, 1, 2, 3))
+        ends = graph.add("Unsqueeze", gather_from_front(graph, allowed, lengths), ints(graph, 1, 2, 3))
         hidden.append(graph.add("GreaterOrEqual", keys, ends))
         queries = graph.add("Add", queries, graph.add("Sub", ends, size_along(graph, q, 2)))
     elif past is not None:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from whynx.rewrites.arithmetic import operand, operands
 from whynx.rewrites.norms import normalised
 from whynx.rewrites.rules import Stage, rule
-from whynx.rewrites.spelling import as_type, ints, plus, rows_from_front, times
+from whynx.rewrites.spelling import as_type, gather_from_front, ints, plus, times
 from whynx.rewrites.typed import TypedGraph, is_a
 from whynx.shapes import INT32
 
@@ -62,10 +62,10 @@ def embedding(
     if positions is None:
         placed = graph.add("Slice", places, ints(graph, 0), graph.add("Shape", ids, start=1))
     else:
-        placed = rows_from_front(graph, places, positions)
-    total = graph.add("Add", decoded(2, rows_from_front(graph, words, ids)), decoded(3, placed))
+        placed = gather_from_front(graph, places, positions)
+    total = graph.add("Add", decoded(2, gather_from_front(graph, words, ids)), decoded(3, placed))
     if segments is not None and kinds is not None:
-        total = graph.add("Add", total, decoded(4, rows_from_front(graph, kinds, segments)))
+        total = graph.add("Add", total, decoded(4, gather_from_front(graph, kinds, segments)))
     lengths = None
     if wants_lengths:
         is_token = graph.add("Equal", mask, graph.new_weight(1, graph.info(mask).dtype))

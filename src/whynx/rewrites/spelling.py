@@ -53,9 +53,9 @@ def size_along(graph: TypedGraph, x: ir.Value, axis: int) -> ir.Value:
     return graph.add("Shape", x, start=axis, end=axis + 1)
 
 
-def rows_from_front(graph: TypedGraph, table: ir.Value, indices: ir.Value) -> ir.Value:
+def gather_from_front(graph: TypedGraph, table: ir.Value, indices: ir.Value, axis: int = 0) -> ir.Value:
     """Gather would count a negative index from the end. Here it must fail."""
     dtype = graph.info(indices).dtype
     negative = graph.add("Less", indices, graph.new_weight(0, dtype))
     beyond = graph.new_weight(np.iinfo(dtype).max, dtype)
-    return graph.add("Gather", table, graph.add("Where", negative, beyond, indices))
+    return graph.add("Gather", table, graph.add("Where", negative, beyond, indices), axis=axis)
