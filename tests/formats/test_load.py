@@ -52,7 +52,8 @@ def test_text_in_a_legacy_encoding_is_refused_rather_than_misread():
 
 def test_a_legacy_encoding_in_comments_and_descriptions_alone_does_no_harm():
     text = """# café
-        <ir_version: 10, opset_import: ["": 18], doc_string: "café"> g (float x) => (float y) { y = Neg(x) }"""
+        <ir_version: 10, opset_import: ["": 18], doc_string: "café">
+        g (float x) => (float y) { y = Neg(x) }"""
     assert [node.op_type for node in load_model(text.encode("cp1252")).model.graph] == ["Neg"]
 
 
