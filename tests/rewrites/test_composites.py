@@ -1,8 +1,11 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from tests.support.graphs import one_node, parse
-from tests.support.plans import check_plan
+from tests.support.plans import check_plan, engine_for
+from whynx.ops.casts import Cast
 
 rng = np.random.default_rng(0)
 
@@ -162,3 +165,13 @@ def test_a_sum_of_few_terms_is_one_loop(keepdims):
 @pytest.mark.parametrize("k", [0, -1, 9])
 def test_eye(k):
     check_plan(parse(f"g (float[n,m] x) => (y) {{ y = EyeLike<k={k}>(x) }}"), {"x": normal(3, 4)})
+
+
+@pytest.mark.parametrize("product", ["MatMul(x, w)", "Gemm<transB=1>(x, w)"])
+def test_a_16_bit_weight_is_never_widened_whole(product):
+    weight = normal(1024, 1024, dtype=np.float16)
+    model = parse(f"g (float16[n,1024] x) => (y) {{ y = {product} }}", w=weight)
+    check_plan(model, {"x": normal(2, 1024, dtype=np.float16) / 32}, rtol=2e-3, atol=2e-3)
+    with mock.patch.object(Cast, "run", autospec=True, side_effect=Cast.run) as cast:
+        engine_for(model)
+    assert not cast.called

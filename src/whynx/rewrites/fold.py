@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,18 @@ from whynx.formats import Weight
 from whynx.ops.private.plumbing import Binder
 from whynx.rewrites.chains import IsElementwise
 from whynx.rewrites.typed import TypedGraph, is_a, is_plain
-from whynx.shapes import CONTENT_LIMIT, Dim, Expr, Info, Symbol, integers, is_float, symbols_of
+from whynx.shapes import (
+    CONTENT_LIMIT,
+    FLOAT32,
+    Array,
+    Dim,
+    Expr,
+    Info,
+    Symbol,
+    integers,
+    is_float,
+    symbols_of,
+)
 
 GROWTH_LIMIT = 1 << 20  # elements that a folded result may have beyond its operands'
 
@@ -25,6 +36,8 @@ _NEVER_FAIL = {
     *("ConstantOfShape", "Shape", "Size", "Unsqueeze"),
     *("DequantizeLinear", "MatMul", "QLinearMatMul", "QuantizeLinear", "Softmax"),
 }
+
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 Folded = MutableMapping[Hashable, Weight]  # shared by a session's plans, so that each holds the same weights
 
@@ -80,7 +93,9 @@ def _fold_large(graph: TypedGraph, node: ir.Node, folded: Folded) -> None:
         *(graph.info(value).content_key() or graph.weight(value) for value in operands),
     )
     weights = [folded.get((identity, index)) for index in range(len(infos))]
-    if None in weights:
+    if None in weights and (source := _widened_source(graph, node)) is not None:
+        weights = [_computed_on_demand(infos[0], lambda: operator.run(source.numpy()))]
+    elif None in weights:
         try:
             with np.errstate(all="ignore"):
                 results = operator.run(*map(graph.constant, node.inputs))
@@ -97,6 +112,21 @@ def _fold_large(graph: TypedGraph, node: ir.Node, folded: Folded) -> None:
             new.meta["derivation"] = Derivation(operator, operands[0])
         old.replace_all_uses_with(new)
     graph.remove(node)
+
+
+def _widened_source(graph: TypedGraph, node: ir.Node) -> Weight | None:
+    """The operand of a cast from 16 bits, or of a transpose that follows. Products pack the original."""
+    if not is_a(node, "Cast", "Transpose") or (source := graph.weight(node.inputs[0])) is None:
+        return None
+    if is_a(node, "Transpose"):
+        return source if source.released else None
+    return source if source.dtype in _HALVES and graph.info(node.outputs[0]).dtype == FLOAT32 else None
+
+
+def _computed_on_demand(info: Info, compute: Callable[[], Array]) -> Weight:
+    weight = Weight(np.broadcast_to(np.zeros((), info.dtype), tuple(map(int, info.shape))))
+    weight.release(compute)
+    return weight
 
 
 def _fold_small(
