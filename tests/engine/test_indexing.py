@@ -108,6 +108,7 @@ def test_nonzero(shape):
 @pytest.mark.parametrize("flag", [0, 1])
 def test_progressions_and_triangles(flag):
     check("CumSum", normal(2, 7, 3), np.array(1), constant=[1], exclusive=flag, reverse=1 - flag)
+    check("CumSum", normal(2, 7, 37), np.array(1), constant=[1], exclusive=flag, reverse=1 - flag)
     check("Range", np.array(9 * flag), np.array(4), np.array(2 - 5 * flag))
     check("Trilu", normal(2, 4, 5), np.array(1 - 3 * flag), upper=flag)
 

@@ -88,7 +88,8 @@ def test_a_batched_product_reads_any_strides_and_broadcasts():
         order = rng.permutation(len(shape))
         return normal(rng, *np.take(shape, order)).transpose(np.argsort(order))
 
-    for m, k, n in sizes(rng, 30):
+    one_row = [(1, *2 ** rng.uniform(0, (12, 8))) for _ in range(30)]
+    for m, k, n in [*sizes(rng, 30), (1, 0, 3), *np.array(one_row, int).tolist()]:
         a = np.broadcast_to(scrambled(2, 1, m, k), (2, 3, m, k))
         b = np.broadcast_to(scrambled(3, k, n), (2, 3, k, n))
         out = guarded_empty((2, 3, m, n))

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from whynx import codegen as cg
-from whynx.codegen import Floats, Int, Pointer, Scalar, kernel, loop
+from whynx.codegen import Floats, Int, Pointer, Scalar, Value, kernel, loop
 from whynx.kernels.epilogues import PLAIN, Epilogue, EpilogueOperands
-from whynx.kernels.grids import BLOCK_COLUMNS, BLOCK_ROWS, Grid, finish, parallel_blocks, repays_interleaving
+from whynx.kernels.grids import (
+    BLOCK_COLUMNS,
+    BLOCK_ROWS,
+    Block,
+    Grid,
+    finish,
+    parallel_blocks,
+    repays_interleaving,
+)
 from whynx.kernels.packing import pack_panel
+from whynx.kernels.row_products import has_dense_lines, multiply_row
 from whynx.kernels.tiles import (
     RUN,
     Matrix,
     Panels,
-    Sums,
     Upcoming,
     multiply_panels,
     multiply_strided,
@@ -34,6 +43,9 @@ class Batch(NamedTuple):
     strides: PerAxis
     row_stride: Int
     column_stride: Int
+
+    def at(self, position: Sequence[Value]) -> Matrix:
+        return Matrix(self.data + offset(position, self.strides), self.row_stride, self.column_stride)
 
 
 @kernel
@@ -95,22 +107,26 @@ def batched_matmul(
 
     The epilogue's "row" and "column" operands are the same for every matrix.
     """
-    tile, matrices = product_tile(), product(batch)
+    matrices = product(batch)
     grid = Grid(matrices, rows, depth, columns, _PACKING_ROWS)
-    multiply = multiply_strided.specialise(tile=tile)
     for task in cg.parallel(matrices * grid.blocks, cycles=grid.cycles):
         matrix, number = cg.divide_toward_zero(task, grid.blocks)
         position, block = unravel(matrix, batch), grid.block(number)
-        left = a.data + offset(position, a.strides) + block.row * a.row_stride
-        right = b.data + offset(position, b.strides) + block.column * b.column_stride
+        left, right = a.at(position).moved(block.row, 0), b.at(position).moved(0, block.column)
         sums = cg.scratch(cg.f32, _PACKING_ROWS * BLOCK_COLUMNS)
-        panel = cg.scratch(cg.f32, _BLOCK_DEPTH * tile.width)
-        for k in loop(0, cg.larger(depth, 1), _BLOCK_DEPTH):
-            steps = cg.smaller(depth - k, _BLOCK_DEPTH)
-            for j in loop(0, block.columns, tile.width):
-                source = Matrix(right + k * b.row_stride + j * b.column_stride, b.row_stride, b.column_stride)
-                pack_panel.specialise(width=tile.width).call(source, panel, steps, block.columns - j)
-                part = Matrix(left + k * a.column_stride, a.row_stride, a.column_stride)
-                target = Sums(sums + j, cg.as_value(BLOCK_COLUMNS), k)
-                multiply.call(part, panel, target, block.rows, steps)
+        with cg.when((rows == 1) & has_dense_lines(left, right)):
+            multiply_row.specialise().call(left.data, left.column_stride, right, sums, depth, block.columns)
+        with cg.otherwise():
+            _pack_and_multiply(left, right, sums, block, depth)
         finish(sums, block, out, columns, epilogue, operands, matrix * rows * columns)
+
+
+def _pack_and_multiply(a: Matrix, b: Matrix, sums: Floats, block: Block, depth: Value) -> None:
+    tile = product_tile()
+    panel = cg.scratch(cg.f32, _BLOCK_DEPTH * tile.width)
+    for k in loop(0, cg.larger(depth, 1), _BLOCK_DEPTH):
+        steps = cg.smaller(depth - k, _BLOCK_DEPTH)
+        for j in loop(0, block.columns, tile.width):
+            pack_panel.specialise(width=tile.width).call(b.moved(k, j), panel, steps, block.columns - j)
+            out = sums + j, BLOCK_COLUMNS, k
+            multiply_strided.specialise(tile=tile).call(a.moved(0, k), panel, out, block.rows, steps)

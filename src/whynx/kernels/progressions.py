@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from whynx import codegen as cg
-from whynx.codegen import Int, Pointer, Scalar, kernel, loop
+from whynx.codegen import Int, Pointer, Scalar, Value, kernel, loop
 
 
 @kernel
@@ -27,13 +27,23 @@ def running_sum(
     reverse: bool,
 ) -> None:
     """The cumulative sum along the middle axis of x[outer, length, inner]."""
-    x, out = x.of(scalar), out.of(scalar)
-    for start, stop in cg.parallel_ranges(outer * inner, cycles=4 * outer * length * inner, multiple=16):
+    x, out, lanes = x.of(scalar), out.of(scalar), cg.CACHE_LINE // scalar.size
+
+    def along_axis(first: Value, lanes: int) -> None:
+        total = cg.Variable(cg.zeros(scalar.computed_as, lanes))
+        for step in loop(length):
+            at = first + (length - 1 - step if reverse else step) * inner
+            before = total.value
+            total.value = before + x.load(at, lanes=lanes)
+            out.store(at, before if exclusive else total.value)
+
+    strips = cg.ceil_div(inner, lanes)
+    for start, stop in cg.parallel_ranges(outer * strips, cycles=4 * outer * length * strips):
         for number in loop(start, stop):
-            block, column = cg.divide_toward_zero(number, inner)
-            total = cg.Variable(cg.constant(0, scalar.computed_as))
-            for step in loop(length):
-                at = (block * length + (length - 1 - step if reverse else step)) * inner + column
-                before = total.value
-                total.value = before + x[at]
-                out[at] = before if exclusive else total.value
+            block, strip = cg.divide_toward_zero(number, strips)
+            first, left = block * length * inner + strip * lanes, inner - strip * lanes
+            with cg.when(left >= lanes):
+                along_axis(first, lanes)
+            with cg.otherwise():
+                for column in loop(left):
+                    along_axis(first + column, 1)
