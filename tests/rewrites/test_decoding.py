@@ -125,6 +125,12 @@ def test_group_query_attention_in_float16():
     )
 
 
+@pytest.mark.usefixtures("every_tiling")
+def test_a_float16_cache_is_read_and_extended_as_it_is():
+    kernels = check_plan(*attention(19, 9, [27, 20], dtype=np.float16), rtol=2e-3, atol=2e-3)
+    assert kernels.count("elementwise") == 4  # the new queries, keys and values, and the result
+
+
 @pytest.mark.parametrize("last", [[-1, 9], [0, 9], [9, 10], [9, 2**31 - 1]])
 def test_a_length_outside_the_cache_is_a_fault(last):
     model, feeds = attention(2, 8, [9, 9])

@@ -368,6 +368,14 @@ def test_only_the_row_that_is_kept_is_computed(ending, rows):
     assert sorted(product_flops(model, tokens(1, 7))) == sorted(rows)
 
 
+def test_only_the_row_that_is_kept_is_computed_in_float16():
+    text = "g (float16[B,S,40] x) => (y) { a = MatMul(x, w) b = Relu(a) y = Gather<axis=1>(b, index) }"
+    model = parse(text, w=normal(40, 40).astype(np.float16), index=-1)
+    feeds = {"x": normal(1, 7, 40).astype(np.float16)}
+    check_plan(model, feeds, rtol=2e-3)
+    assert product_flops(model, feeds) == [1]
+
+
 def test_a_row_that_does_not_exist_gives_no_answer():
     engine = engine_for(encoder("y = Gather<axis=1>(h, index)", index=2))
     with suppress(Fault):

@@ -6,9 +6,10 @@ import math
 from typing import NamedTuple
 
 from whynx import codegen as cg
-from whynx.codegen import Floats, Int, Int32s, Ints, kernel, loop
+from whynx.codegen import Floats, Int, Int32s, Ints, Pointer, Scalar, kernel, loop
 from whynx.kernels.attention.problem import Heads
 from whynx.kernels.movement import copy_bytes
+from whynx.kernels.walking import vectors
 
 
 class Lengths(NamedTuple):
@@ -44,21 +45,26 @@ def place_tokens(
 
 @kernel
 def extend_cache(
-    past: Floats,
+    past: Pointer,
     new: Heads,
-    present: Floats,
+    present: Pointer,
     starts: Ints,
     lengths: Lengths,
     heads: Int,
     room: Int,
     size: Int,
+    *,
+    stored: Scalar = cg.f32,
 ) -> None:
     """present[batch, heads, room, size] = the past up to each sequence's start, its new rows, then zeros."""
+    past, present = past.of(stored), present.of(stored)
     for task in cg.parallel(lengths.batch * heads, cycles=lengths.batch * heads * room * size // 2):
         item, head = cg.divide_toward_zero(task, heads)
         start, out = starts[item], present + task * room * size
-        copy_bytes(out, past + task * lengths.cached * size, 4 * start * size)
+        copy_bytes(out, past + task * lengths.cached * size, stored.size * start * size)
         for token in loop(lengths.tokens):
-            copy_bytes(out + (start + token) * size, new.moved(item, head).row(token), 4 * size)
+            row = new.moved(item, head).row(token)
+            for i, count in vectors(size):
+                out.store((start + token) * size + i, row.load(i, count=count), count=count)
         for i in loop((start + lengths.tokens) * size, room * size, cg.lanes()):
             out.store(i, cg.zeros(), count=room * size - i)

@@ -42,9 +42,14 @@ def attention(
             scale *= step.argument
         else:
             adjustments[-1].append(step)
+    if graph.info(k).dtype != graph.info(v).dtype:  # else a cache of 16 bits is read as it is
+        k, v = as_type(graph, k), as_type(graph, v)
     return graph.add(
         "ai.whynx.Attention",
-        *(as_type(graph, value) for value in (q, k, v, *(mask.value for mask in masks))),
+        as_type(graph, q),
+        k,
+        v,
+        *(as_type(graph, mask.value) for mask in masks),
         scale=scale,
         mask_kinds=[mask.kind for mask in masks],
         adjustments=[tuple(each) for each in adjustments],

@@ -15,7 +15,7 @@ from whynx.rewrites.typed import TypedGraph, is_a, qualified_name
 from whynx.shapes import bounds
 
 # On floats, none of these can fail in the rows that are no longer computed.
-_ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "Gelu", "Sigmoid", "Tanh")
+_ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "Gelu", "Sigmoid", "Tanh", "Cast")
 _BLOCK_PRODUCTS = ("com.microsoft.MatMulNBits", "com.microsoft.MatMulBnb4")
 _PRODUCTS = ("MatMul", *_BLOCK_PRODUCTS)
 _ROW_BY_ROW = (*_ELEMENTWISE, *_PRODUCTS, "Transpose", "Reshape", "ai.whynx.Normalize", "ai.whynx.Attention")
@@ -109,6 +109,8 @@ def _operand_axes(graph: TypedGraph, node: ir.Node, axis: int) -> _Axes | None:
         return {0: axis} if axis < len(shape) - 1 else None
     if is_a(node, "ai.whynx.Normalize"):
         return {0: axis} if axis < operator.axis else None
+    if not is_floating(graph, operand(node)):  # a cast from text may fail
+        return None
     positions = list(range(len(node.inputs)))
     if is_a(node, "ai.whynx.Attention"):
         if axis != 2 or operator.causal != "none":

@@ -128,11 +128,12 @@ def group_query_attention(site: Site) -> list[Tensor]:
         positions = _listed(site, _POSITIONS, q, limit) if site.has(_POSITIONS) else (starts, 1, 0, 1, limit)
         tables, interleaved = _tables(site, _COS), bool(settings.rotary_interleaved)
         q, k = (_rotated(site, x, tables, pairs, positions, interleaved) for x in (q, k))
-    present = [builder.allocate(FLOAT32, (*k.dims[:2], room, size)) for _ in range(2)]
+    stored = site.results[0].dtype
+    present = [builder.allocate(stored, (*k.dims[:2], room, size)) for _ in range(2)]
     for index, new, cache in zip((_PAST_KEY, _PAST_VALUE), (k, v), present):
-        past = converted(site, site.dense(index)) if site.has(index) else None
+        past = converted(site, site.dense(index), stored) if site.has(index) else None
         site.call(
-            extend_cache.specialise(),
+            extend_cache.specialise(stored=scalar_of(stored)),
             past,
             as_heads(site, new),
             cache,
@@ -149,11 +150,13 @@ def group_query_attention(site: Site) -> list[Tensor]:
         causal=bool(settings.causal),
         zeroed="masked",
         adjustments=formulas([soft_cap(settings.softcap)]),
+        stored=scalar_of(stored),
     )
     result = builder.allocate(FLOAT32, q.dims, HEADS_SIDE_BY_SIDE)
     site.call(
         kernel,
-        *(as_heads(site, x) for x in (q, *present)),
+        as_heads(site, q),
+        *(as_heads(site, cache, dtype=stored) for cache in present),
         [as_heads(site, each, (batch, heads, tokens, keys)) for each in masks],
         as_heads(site, result),
         (batch, heads, k.dims[1], tokens, keys, size, size),
@@ -161,8 +164,7 @@ def group_query_attention(site: Site) -> list[Tensor]:
         keys - tokens,
         flops=4 * q.size * keys,
     )
-    caches = [converted(site, cache, site.results[0].dtype) for cache in present]
-    return [_as_result(site, result), *caches][: len(site.results)]
+    return [_as_result(site, result), *present][: len(site.results)]
 
 
 def _projections(site: Site) -> list[Tensor]:

@@ -38,9 +38,8 @@ def attend(site: Site) -> Tensor:
     settings = site.operator
     batch, heads, queries, depth = site.operands[0].shape
     (_, key_heads, keys, _), value_depth = site.operands[1].shape, site.operands[2].shape[3]
-    q, k, v = (
-        as_heads(site, site.tensor(index), (batch, *site.operands[index].shape[1:])) for index in range(3)
-    )
+    q, stored = as_heads(site, site.tensor(0)), site.operands[1].dtype
+    k, v = (as_heads(site, site.tensor(i), (batch, *site.operands[i].shape[1:]), stored) for i in (1, 2))
     masks = [
         as_heads(site, site.tensor(index), (batch, heads, queries, keys))
         for index in range(3, len(site.operands))
@@ -51,6 +50,7 @@ def attend(site: Site) -> Tensor:
         causal=settings.causal != "none",
         zeroed=settings.zeroed,
         adjustments=formulas(settings.adjustments),
+        stored=scalar_of(stored),
     )
     sizes = (batch, heads, key_heads, queries, keys, depth, value_depth)
     past = keys - queries if settings.causal == "end" else 0
@@ -79,9 +79,11 @@ def converted(site: Site, tensor: Tensor, dtype: DType = FLOAT32) -> Tensor:
     return result
 
 
-def as_heads(site: Site, tensor: Tensor, dims: Shape | None = None) -> tuple[Tensor, Dim, Dim, Dim]:
-    """As a kernel's `Heads`, broadcast to `dims`: float32 with contiguous rows, and the other strides."""
-    tensor, dims = converted(site, tensor), dims or tensor.dims
+def as_heads(
+    site: Site, tensor: Tensor, dims: Shape | None = None, dtype: DType = FLOAT32
+) -> tuple[Tensor, Dim, Dim, Dim]:
+    """As a kernel's `Heads`, broadcast to `dims`: contiguous rows of that type, and the other strides."""
+    tensor, dims = converted(site, tensor, dtype), dims or tensor.dims
     if tensor.broadcast_to(dims).strides[3] != 1 and dims[3] != 1:
         tensor = copied(site.builder, tensor.broadcast_to((*tensor.dims[:-1], dims[3])))
     tensor = tensor.broadcast_to(dims)

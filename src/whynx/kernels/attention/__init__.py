@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from whynx import codegen as cg
-from whynx.codegen import Float, Int, Length, kernel
+from whynx.codegen import Float, Int, Length, Scalar, kernel
 from whynx.kernels.attention.panels import attend_in_panels, panels_per_task, query_tile
 from whynx.kernels.attention.problem import MAX_HEAD_SIZE, Heads, MaskKind, Options, Problem, Sizes, Zeroed
 from whynx.kernels.attention.single import HEADS_PER_TASK, attend_one_query
@@ -32,12 +32,15 @@ def attention(
     causal: bool = False,
     zeroed: Zeroed = "none",
     adjustments: tuple[Expression, ...] = (),
+    stored: Scalar = cg.f32,
 ) -> None:
     """Masks apply in order. Each has a column for each key, and stride 0 where it is broadcast.
 
     `adjustments` are formulas of a score: one before each mask, and one after the last.
+    k and v may be `stored` in 16 bits.
     If `causal`, query i sees the keys up to i + past. Fails if a head is larger than `MAX_HEAD_SIZE`.
     """
+    k, v = (each._replace(data=each.data.of(stored)) for each in (k, v))
     problem = Problem(q, k, v, masks, out, sizes, scale, past)
     options = Options(mask_kinds, causal, zeroed, adjustments)
     cg.fail_if((sizes.depth > MAX_HEAD_SIZE) | (sizes.value_depth > MAX_HEAD_SIZE))

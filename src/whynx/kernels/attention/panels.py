@@ -23,6 +23,7 @@ from whynx.kernels.interleaving import interleave_columns, interleave_rows, inte
 from whynx.kernels.movement import transpose_block
 from whynx.kernels.packing import pack_panel
 from whynx.kernels.tiles import Rows, Tile, multiply_rows
+from whynx.kernels.walking import vectors
 
 # Each task rearranges all keys and values, so it takes as many queries as it has room for.
 _STATE_FLOATS = 200 << 10
@@ -93,12 +94,23 @@ def _interleaved_block(problem: Problem, first: Value, count: Value) -> tuple[Ro
     room = interleaved_stride(_KEY_BLOCK) * interleaved_stride(MAX_HEAD_SIZE)
     keys = Rows(cg.scratch(cg.f32, room), interleaved_stride(sizes.depth), count)
     values = Rows(cg.scratch(cg.f32, room), interleaved_stride(count), sizes.value_depth)
-    k, v = problem.k.moved(row=first), problem.v.moved(row=first)
-    _fetch(k, count, sizes.depth)
+    wide = cg.scratch(cg.f32, 1 if problem.k.data.scalar == cg.f32 else _KEY_BLOCK * MAX_HEAD_SIZE)
+    k = _in_float32(problem.k.moved(row=first), count, sizes.depth, wide)
     interleave_rows.specialise(tile=tile).call(k.data, k.row_stride, keys, sizes.depth, 0, 1)
-    _fetch(v, count, sizes.value_depth)
+    v = _in_float32(problem.v.moved(row=first), count, sizes.value_depth, wide)
     interleave_columns.specialise(tile=tile).call(v.data, v.row_stride, values, count)
     return keys, values
+
+
+def _in_float32(head: Heads, rows: Value, columns: Value, room: Pointer) -> Heads:
+    """The rows where they lie, or else widened into `room`."""
+    _fetch(head, rows, columns)
+    if head.data.scalar == cg.f32:
+        return head
+    for row in loop(rows):
+        for column, count in vectors(columns):
+            room.store(row * columns + column, head.row(row).load(column, count=count), count=count)
+    return head._replace(data=room, row_stride=columns)
 
 
 def _fetch(head: Heads, rows: Value, columns: Value) -> None:
