@@ -53,6 +53,7 @@ def guard_pages():
             (runtime.Program, "__init__", load_guarded),
             (runtime, "_allocate", lambda size: guarded_empty(size, np.uint8)),
             (runtime, "_new_output", guarded_empty),
+            (runtime, "RECYCLED_FROM", np.inf),
         ):
             stack.enter_context(mock.patch.object(owner, name, replacement))
         yield

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,15 +16,17 @@ from whynx import codegen as cg
 from whynx.diagnostics.faults import Fault, Stopped
 from whynx.diagnostics.limits import limits
 from whynx.engine.machine import Exit, Register, run_plan
+from whynx.engine.outputs import RECYCLED_FROM, Recycler
 from whynx.engine.plan import Fresh, Held, HostStep, Plan, View
 from whynx.interpreter import Frame, Run
-from whynx.shapes import Array
+from whynx.shapes import Array, DType
 
 # numpy's C interface fixes the address of an array's data as the field after the object's header.
 # Reading it there costs a tenth of what `array.ctypes.data` does.
 _DATA_FIELD = object.__basicsize__
 _COUNTER, _DETAIL = int(Register.COUNTER), int(Register.DETAIL)
 _new_output = np.empty
+_Maker = Callable[[tuple[int, ...], DType], Array]
 
 
 class KernelFault(Fault):
@@ -76,7 +79,8 @@ class Workspace:
         self._arena: Array = cg.aligned_empty(0)
         self._grown: dict[int, Array] = {}
         self._held: list[Any] = [None] * self._plan.held_count
-        self._fresh: list[tuple[tuple[int, ...], Any, int]] = []
+        self._fresh: list[tuple[_Maker, tuple[int, ...], DType, int]] = []
+        self._recyclers: dict[int, Recycler] = defaultdict(Recycler)
         self._only_fresh = all(isinstance(output, Fresh) for output in self._plan.outputs)
         self._cells = [feed.cell for feed in self._plan.feeds]
         self.shapes: list[tuple[int, ...]] | None = None
@@ -97,11 +101,17 @@ class Workspace:
             self._arena = cg.aligned_empty(0)  # the old one goes first
             self._arena = _allocate(registers[plan.arena_size])
         registers[Register.ARENA] = self._arena.ctypes.data
-        self._fresh = [(self._read(o.dims), o.dtype, o.cell) for o in plan.outputs if isinstance(o, Fresh)]
-        if any(math.prod(shape) * dtype.itemsize > limits.tensor_bytes for shape, dtype, _ in self._fresh):
-            raise MemoryError
+        self._fresh = [self._fresh_output(output) for output in plan.outputs if isinstance(output, Fresh)]
         self.shapes = shapes
         return True
+
+    def _fresh_output(self, output: Fresh) -> tuple[_Maker, tuple[int, ...], DType, int]:
+        shape = self._read(output.dims)
+        size = math.prod(shape) * output.dtype.itemsize
+        if size > limits.tensor_bytes:
+            raise MemoryError
+        make = _new_output if size < RECYCLED_FROM else self._recyclers[output.cell].empty
+        return make, shape, output.dtype, output.cell
 
     def run(
         self, arrays: Sequence[Array], threads: int, run: Run, stopwatches: Array | None = None
@@ -111,8 +121,8 @@ class Workspace:
         for cell, array in zip(self._cells, arrays):
             registers[cell] = id(array) + _DATA_FIELD
         outputs = []
-        for shape, dtype, cell in self._fresh:
-            outputs.append(output := _new_output(shape, dtype))
+        for make, shape, dtype, cell in self._fresh:
+            outputs.append(output := make(shape, dtype))
             registers[cell] = id(output) + _DATA_FIELD
         registers[_COUNTER] = self._plan.start
         if self._only_fresh and not self._held and stopwatches is None:

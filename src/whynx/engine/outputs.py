@@ -1,0 +1,48 @@
+"""Memory for large outputs, used again once the caller has let go of them.
+
+Fresh pages cost a fault each, which for a cache that grows at every step can be more than the step's work.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from whynx.codegen import aligned_empty
+from whynx.shapes import Array, DType
+
+RECYCLED_FROM = 1 << 17  # bytes; the allocator does this itself for less
+_MOST_LOANS = 2  # a step's cache is the next step's feed, so two take turns
+
+
+class _Loan(NamedTuple):
+    block: Array
+    borrower: weakref.ref[Array]  # the base of the output, and of every view of it
+
+
+class Recycler:
+    """The memory of one output, for one run at a time."""
+
+    def __init__(self) -> None:
+        self._loans: list[_Loan] = []
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        count = math.prod(shape)
+        block = self._free_block(count * dtype.itemsize)
+        flat = np.frombuffer(
+            block.data, dtype, count
+        )  # views of an array over a buffer keep that array alive
+        self._loans = [*self._loans, _Loan(block, weakref.ref(flat))][-_MOST_LOANS:]
+        return flat.reshape(shape)
+
+    def _free_block(self, size: int) -> Array:
+        for position, (block, borrower) in enumerate(self._loans):
+            if borrower() is None:
+                del self._loans[position]
+                if size <= block.size <= 2 * size:
+                    return block
+                break
+        return aligned_empty(size + size // 8)  # room to grow, which costs nothing until it is touched
