@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import threading
 from collections.abc import Callable
@@ -66,7 +67,9 @@ class _Pool:
     def _start_worker(self, record: NDArray[np.int64]) -> None:
         [code] = load([Routine(_SERVE, {}, host_target())])
         record[WorkerField.LOCK] = _held_lock()
-        context, words = Context(), (ctypes.c_int64 * 1)(record.ctypes.data)
+        # Not numpy's memory: its huge pages gain about 1%, and would cost megabytes for every core.
+        scratch = np.frombuffer(mmap.mmap(-1, SCRATCH_BYTES, access=mmap.ACCESS_COPY), np.uint8)
+        context, words = Context(scratch), (ctypes.c_int64 * 1)(record.ctypes.data)
         thread = threading.Thread(
             target=entry_point(code), args=(context.address, words), name="whynx worker", daemon=True
         )
@@ -77,9 +80,9 @@ class _Pool:
 class Context:
     """What a kernel knows of the thread that runs it. Hold on to it during the call."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: NDArray[np.uint8]) -> None:
         self._records = _records()
-        self._scratch = aligned_empty(SCRATCH_BYTES)
+        self._scratch = scratch
         self.address: int = self._records.ctypes.data
         self.threads = 1
         header = self._records[0]
@@ -107,7 +110,7 @@ def thread_context(threads: int = 1) -> Context:
     """This thread's context, set to use that many threads. Ask again before each call into generated code."""
     context = _caller.context
     if context is None:
-        context = _caller.context = Context()
+        context = _caller.context = Context(aligned_empty(SCRATCH_BYTES))
     if context.threads != threads:
         context.allow(threads)
     if _pool.workers < threads - 1:
