@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import whynx
+from tests.support.draws import rng
 from tests.support.graphs import parse
 
-rng = np.random.default_rng(0)
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads its memory from /proc")
 TWO_THREADS = whynx.SessionOptions(intra_op_num_threads=2)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import whynx
+from tests.support.draws import normal
 from tests.support.graphs import interpret, one_node, parse
 from tests.support.plans import check_plan, engine_for
 from whynx import codegen as cg
@@ -13,12 +14,6 @@ from whynx.diagnostics.faults import Stopped
 from whynx.engine import Engine
 from whynx.formats import load_model
 from whynx.interpreter import Run
-
-rng = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
 
 
 def layer():

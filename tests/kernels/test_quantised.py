@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from tests.support.draws import rng
 from tests.support.kernels import assert_compiles_everywhere, guarded, guarded_empty
 from whynx import codegen as cg
 from whynx.kernels.caches import extend_cache, place_tokens
@@ -20,7 +21,6 @@ from whynx.kernels.rotary import rotate
 from whynx.ops.quantization import DynamicQuantizeLinear
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-rng = np.random.default_rng(0)
 
 
 def codes(shape, dtype):

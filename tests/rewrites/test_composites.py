@@ -3,15 +3,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from tests.support.draws import normal
 from tests.support.graphs import one_node, parse
 from tests.support.plans import check_plan, engine_for
 from whynx.ops.casts import Cast
-
-rng = np.random.default_rng(0)
-
-
-def normal(*shape, dtype=np.float32):
-    return rng.standard_normal(shape).astype(dtype)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.draws import normal, rng
 from tests.support.graphs import interpret, one_node, parse
 from tests.support.kernels import every_tiling  # noqa: F401
 from tests.support.plans import check_plan, engine_for
@@ -10,12 +11,7 @@ from whynx.diagnostics.faults import Fault
 from whynx.interpreter import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-rng = np.random.default_rng(0)
 MICROSOFT = {"domain": "com.microsoft", "opset": 1}
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
 
 
 def assert_both_fault(model, feeds):

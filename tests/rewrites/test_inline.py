@@ -1,9 +1,8 @@
 import numpy as np
 
+from tests.support.draws import rng
 from tests.support.graphs import parse
 from tests.support.plans import check_plan
-
-rng = np.random.default_rng(0)
 
 
 def test_a_weight_that_a_loop_only_hands_on_is_packed():

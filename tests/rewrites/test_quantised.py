@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.support.draws import normal, rng
 from tests.support.graphs import interpret, one_node, parse
 from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan, engine_for
@@ -16,13 +17,8 @@ from whynx.kernels.quantised.blocks import Coding
 from whynx.kernels.quantised.rounded_rows import gains_from_rounding
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-rng = np.random.default_rng(0)
 MICROSOFT = {"domain": "com.microsoft", "opset": 1}
 EXACTLY = {"rtol": 0, "atol": 0}
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
 
 
 def scales(*shape):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.draws import rng
 from tests.support.graphs import one_node, parse
 from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan
@@ -9,8 +10,6 @@ from whynx.engine import Engine
 from whynx.formats import load_model
 from whynx.kernels.quantised.integer_convolutions import integer_convolve
 from whynx.kernels.quantised.integer_weights import Dot
-
-rng = np.random.default_rng(0)
 
 
 def codes(*shape, dtype=np.uint8):

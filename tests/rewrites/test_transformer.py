@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from tests.support.draws import normal, rng
 from tests.support.graphs import one_node, parse
 from tests.support.kernels import every_tiling  # noqa: F401
 from tests.support.plans import check_plan, engine_for
@@ -17,11 +18,6 @@ from whynx.formats import load_model
 from whynx.interpreter import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-rng = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
 
 
 kernels_of = partial(check_plan, rtol=2e-5, atol=2e-5)

@@ -2,17 +2,12 @@ import numpy as np
 import pytest
 
 import whynx
+from tests.support.draws import normal
 from tests.support.graphs import interpret, one_node
 from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan, engine_for
 from whynx.interpreter import Run
 from whynx.kernels.fourier import fourier
-
-rng = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
 
 
 @pytest.mark.usefixtures("every_tiling")

@@ -3,14 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.support.draws import normal
 from tests.support.graphs import one_node, parse
 from tests.support.plans import check_plan
-
-rng = np.random.default_rng(0)
-
-
-def normal(*shape, dtype=np.float32):
-    return rng.standard_normal(shape).astype(dtype)
 
 
 @pytest.mark.parametrize("columns", [3, 40, 300])

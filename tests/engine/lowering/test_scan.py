@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.support.draws import rng
 from tests.support.graphs import parse
 from tests.support.plans import check_plan
-
-rng = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize(("backwards", "axis"), [(0, 0), (1, -1), (1, 1)])

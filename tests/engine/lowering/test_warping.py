@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import whynx
+from tests.support.draws import rng
 from tests.support.graphs import one_node, parse
 from tests.support.kernels import assert_compiles_everywhere, every_tiling  # noqa: F401
 from tests.support.plans import check_plan
@@ -10,7 +11,6 @@ from whynx.kernels.regions import align_regions
 from whynx.kernels.warping import sample_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-rng = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("mode", ["linear", "nearest"])

@@ -6,24 +6,13 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from tests.support.draws import normal, rng
 from tests.support.graphs import one_node, parse
 from tests.support.plans import check_plan, engine_for
 from whynx import codegen as cg
 from whynx.engine import Engine
 from whynx.formats import load_model
 from whynx.interpreter import Run
-
-rng = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
-
 
 check = partial(check_plan, atol=5e-5)
 

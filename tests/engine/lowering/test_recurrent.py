@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import whynx
+from tests.support.draws import rng
 from tests.support.graphs import one_node
 from tests.support.plans import check_plan
 
-rng = np.random.default_rng(0)
 CELLS = [
     ("RNN", 1, {"activations": ["Relu", "Softsign"], "direction": "bidirectional"}),
     ("GRU", 3, {"direction": "reverse"}),

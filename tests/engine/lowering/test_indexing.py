@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.draws import normal, rng
 from tests.support.graphs import one_node, parse
 from tests.support.kernels import assert_compiles_everywhere
 from tests.support.plans import check_plan, engine_for, guard_pages
@@ -11,12 +12,6 @@ from whynx.diagnostics.faults import Fault
 from whynx.engine.machine import run_plan
 from whynx.interpreter import Run
 from whynx.kernels import indexing, progressions, selection
-
-rng = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, np.float32)
 
 
 def check(op_type, *operands, **settings):
