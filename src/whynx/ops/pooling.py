@@ -185,7 +185,7 @@ class GlobalPool(Operator):
 class GlobalAveragePool(GlobalPool):
     def run(self, x: Array) -> Array:
         sums = widened(x).sum(self.reduced_axes(x), keepdims=True)
-        return np.asarray(sums / math.prod(x.shape[2:]), x.dtype)
+        return np.asarray(sums / max(math.prod(x.shape[2:]), 1), x.dtype)  # as ReduceMean, 0 of nothing
 
 
 @operator("GlobalMaxPool")

@@ -96,6 +96,8 @@ def overlap_add_as_convolution(graph: TypedGraph, node: ir.Node) -> ir.Value | N
     steps = permuted(graph, moved("Reshape", w, [inputs, outputs, taps, window.stride]), (3, 1, 0, 2))
     filters = moved("Slice", moved("Reshape", steps, [-1, inputs, taps]), [-1], [-taps - 1], [2], [-1])
     frames = transposed(graph, graph.add("Conv", x, filters, pads=(taps - 1,) * 2))
-    samples = transposed(graph, moved("Reshape", frames, [0, -1, outputs]))
+    # A Reshape could not infer the number of samples in an empty batch.
+    by_step = permuted(graph, moved("Reshape", frames, [0, 0, window.stride, outputs]), (1, 2, 0, 3))
+    samples = permuted(graph, graph.add("ai.whynx.Regroup", by_step, inner=()), (1, 2, 0))
     result = moved("Slice", samples, [window.before], [-window.after or LARGEST_SIZE], [2])
     return result if bias is None else graph.add("Add", result, moved("Unsqueeze", bias, [1]))

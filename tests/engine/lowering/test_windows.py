@@ -66,7 +66,8 @@ def test_transposed_convolution_of_any_geometry_and_image_size():
 def test_overlap_add_is_one_convolution(outputs, taps, stride, pads):
     operands = normal(2, 20, 7), normal(20, outputs, taps), normal(outputs)
     model, feeds = one_node("ConvTranspose", *operands, strides=[stride], pads=pads, constant=(1, 2))
-    assert check(with_free_sizes(model), feeds, {"x0": normal(1, 20, 1)}).count("convolve") == 1
+    kernels = check(with_free_sizes(model), feeds, {"x0": normal(1, 20, 1)}, {"x0": normal(0, 20, 4)})
+    assert kernels.count("convolve") == 1
 
 
 def test_an_infinite_weight_never_meets_a_transposed_convolutions_border():
@@ -144,6 +145,10 @@ def test_global_pools_treat_nan_as_the_interpreter_does(op_type):
     x = normal(2, 3, 4, 5)
     x[0, 0], x[1, 1, 1, 1] = np.nan, np.nan
     check(*one_node(op_type, x))
+
+
+def test_the_global_average_of_nothing_is_the_same_on_both_executors():
+    check(*one_node("GlobalAveragePool", normal(1, 2, 0)))
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (2, 5, 7), (2, 5, 6, 3)])
