@@ -3,6 +3,7 @@
 import _thread
 import gc
 import multiprocessing
+import signal
 import sys
 import threading
 import time
@@ -116,3 +117,40 @@ def test_an_endless_run_stops_and_the_session_still_works(how):
         session.run(None, {"n": np.array(2**62), "x": x}, options)
     assert time.monotonic() - asked[0] < 1
     np.testing.assert_array_equal(session.run(None, {"n": np.array(2), "x": x})[0], x)
+
+
+SELF_ATTENTION = parse("g (float[1, 8, n, 64] q) => (y) { y = Attention(q, q, q) }", opset=23)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("how", ["ctrl-c", "terminate"])
+def test_one_long_kernel_stops_too(how, threads):
+    session = whynx.InferenceSession(SELF_ATTENTION, whynx.SessionOptions(intra_op_num_threads=threads))
+    options, asked = whynx.RunOptions(), []
+    short, long = (np.ones((1, 8, length, 64), np.float32) for length in (100, 20_000))
+    session.run(None, {"q": short})
+
+    def stop():
+        asked.append(time.monotonic())
+        _thread.interrupt_main() if how == "ctrl-c" else setattr(options, "terminate", True)
+
+    with pytest.raises(KeyboardInterrupt if how == "ctrl-c" else whynx.WhynxError):
+        threading.Timer(0.2, stop).start()
+        session.run(None, {"q": long}, options)
+    assert time.monotonic() - asked[0] < 1
+    np.testing.assert_allclose(session.run(None, {"q": short})[0], short, rtol=1e-5)
+
+
+def test_a_signals_handler_may_run_a_model_in_the_middle_of_a_long_kernel():
+    session = whynx.InferenceSession(SELF_ATTENTION, TWO_THREADS)
+    short, long = (rng.standard_normal((1, 8, length, 64), np.float32) for length in (300, 5000))
+    expected, inner = [session.run(None, {"q": q})[0] for q in (short, long)], []
+    before = signal.signal(signal.SIGINT, lambda *_: inner.extend(session.run(None, {"q": short})))
+    try:
+        (timer := threading.Timer(0.02, _thread.interrupt_main)).start()
+        (outer,) = session.run(None, {"q": long})
+        timer.join()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    np.testing.assert_array_equal(inner, expected[:1])
+    np.testing.assert_array_equal(outer, expected[1])

@@ -45,6 +45,7 @@ from whynx.codegen.scalars import (
     u32,
     u64,
 )
+from whynx.codegen.scheduler import poll_from
 from whynx.codegen.signatures import Double, Float, Floats, Int, Int32s, Ints, Length
 from whynx.codegen.subroutines import subroutine
 from whynx.codegen.tables import look_up
@@ -171,6 +172,7 @@ __all__ = [
     "otherwise",
     "parallel",
     "parallel_ranges",
+    "poll_from",
     "reduce_lanes",
     "return_if",
     "round_even",

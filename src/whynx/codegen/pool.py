@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from whynx.codegen.allocation import aligned_empty
 from whynx.codegen.compiler import llvm_lock
+from whynx.codegen.interruptions import POLL, Watch
 from whynx.codegen.loader import keep_forever, load
 from whynx.codegen.routines import Routine, Source
 from whynx.codegen.scheduler import MAX_THREADS, RECORD_WORDS, ContextField, PoolField, WorkerField, serve
@@ -85,7 +86,13 @@ class Context:
         self._scratch = scratch
         self.address: int = self._records.ctypes.data
         self.threads = 1
+        self.watch = Watch()
+        self.polls = self.watch.polls()
+        next(self.polls)
+        self._poll = POLL(self.polls.__next__)
+        self.inner: Context | None = None
         header = self._records[0]
+        header[ContextField.POLL] = ctypes.cast(self._poll, ctypes.c_void_p).value
         header[ContextField.SCRATCH_TOP] = self._scratch.ctypes.data
         header[ContextField.SCRATCH_LIMIT] = self._scratch.ctypes.data + SCRATCH_BYTES
         header[ContextField.THREADS] = 1
@@ -111,6 +118,10 @@ def thread_context(threads: int = 1) -> Context:
     context = _caller.context
     if context is None:
         context = _caller.context = Context(aligned_empty(SCRATCH_BYTES))
+    while context.polls.gi_running:  # type: ignore[attr-defined]
+        # A signal's handler has started a run in the middle of a kernel, whose context is still in use.
+        context.inner = context.inner or Context(aligned_empty(SCRATCH_BYTES))
+        context = context.inner
     if context.threads != threads:
         context.allow(threads)
     if _pool.workers < threads - 1:

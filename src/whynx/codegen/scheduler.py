@@ -25,6 +25,8 @@ RECORD_WORDS = 16  # two cache lines, since cores fetch them in pairs
 _SPIN_NANOSECONDS = 500_000
 _POLITE_NANOSECONDS = 30_000
 _NAP_MICROSECONDS = 50
+_POLL_NANOSECONDS = 50_000_000
+_POLLED_FROM = 64  # threads' worth of work; a smaller loop ends soon anyway
 _TAKEN = 1  # the low bit of a mailbox
 
 
@@ -35,6 +37,8 @@ class ContextField(IntEnum):
     SCRATCH_LIMIT = 1
     THREADS = 2
     POOL = 3
+    POLL = 4  # the address of a function that says whether to stop
+    NEXT_POLL = 5  # by the clock, or 0 for never
 
 
 class PoolField(IntEnum):
@@ -58,7 +62,8 @@ class _Seat(IntEnum):
     TASK = 4
     CLOSURE = 5
     STATUS = 6
-    WORKER = 7
+    IS_LONG = 7
+    WORKER = 8
 
 
 def own_context() -> Pointer:
@@ -75,21 +80,37 @@ def _acquire(lock: Value, microseconds: int) -> None:
     )
 
 
+def poll_from(time: Index) -> None:
+    """From that time on, parallel loops ask this thread's `Watch` whether to stop, and fail if so."""
+    own_context()[ContextField.NEXT_POLL] = time
+
+
+def _run_task(task: Value, closure: Value, index: Value, is_long: Value) -> Value:
+    context, status = own_context(), Variable(call_address(task, stacked([closure, index])))
+    due = context[ContextField.NEXT_POLL]
+    with when(is_long & (due != 0) & (status.value == 0)), when(clock() > due):
+        status.value = call_address(context[ContextField.POLL], context)
+        poll_from(clock() + _POLL_NANOSECONDS)
+    return status.value
+
+
 def dispatch(task: Int, closure: Int, count: Int, wanted_threads: Int) -> None:
     """Run `task(closure, i)` for each i below count."""
     context = own_context()
     threads = context[ContextField.THREADS]
     seats = smaller(smaller(threads, wanted_threads), count)
+    is_long = wanted_threads >= _POLLED_FROM
     with when(seats <= 1):
         for index in loop(count):
-            status = call_address(task, stacked([closure, index]))
+            status = _run_task(task, closure, index, is_long)
             fail_if(status != 0, status)
         return_if(True)
 
     for number in loop(seats):
         seat = _record(context, number)
         first, stop = count * number // seats, count * (number + 1) // seats
-        for field, word in zip(_Seat, (first, stop, number, seats, task, closure, as_value(0))):
+        words: tuple[Index, ...] = (first, stop, number, seats, task, closure, 0, is_long.to(i64))
+        for field, word in zip(_Seat, words):
             seat[field] = word
     pool = Pointer.at(context[ContextField.POOL], i64)
     posted = _post_seats(pool, seats)
@@ -140,9 +161,12 @@ def _work(seat: Pointer) -> None:
         with while_loop(lambda: other.atomic_load(_Seat.NEXT) < other[_Seat.STOP]):  # noqa: B023
             index = other.atomic_update(_Seat.NEXT, "add", 1)
             break_if(index >= other[_Seat.STOP])
-            status = call_address(seat[_Seat.TASK], stacked([seat[_Seat.CLOSURE], index]))
+            status = _run_task(seat[_Seat.TASK], seat[_Seat.CLOSURE], index, seat[_Seat.IS_LONG] != 0)
             with when(status != 0):
                 seat[_Seat.STATUS] = status
+                for each in loop(seats):  # nobody need start another task
+                    cancelled = seat + (each - number) * RECORD_WORDS
+                    cancelled.atomic_update(_Seat.NEXT, "max", cancelled[_Seat.STOP])
 
 
 def serve(worker: Ints) -> None:

@@ -64,11 +64,13 @@ def run_plan(registers: Ints) -> None:
     code, words = (cg.Pointer.at(registers[field], cg.i64) for field in (Register.CODE, Register.WORDS))
     counter = cg.Variable(registers[Register.COUNTER])
     deadline = cg.clock() + TIME_SLICE
+    cg.poll_from(deadline + TIME_SLICE)  # only a kernel that outlasts a whole slice has to ask
 
     def leave_if(condition: cg.Value | bool, reason: cg.Index, detail: cg.Index = 0) -> None:
         with cg.when(condition):
             registers[Register.COUNTER] = counter.value
             registers[Register.DETAIL] = detail
+            cg.poll_from(0)
             cg.return_if(True, reason)
 
     with cg.while_loop():

@@ -126,7 +126,7 @@ class Workspace:
             registers[cell] = id(output) + _DATA_FIELD
         registers[_COUNTER] = self._plan.start
         if self._only_fresh and not self._held and stopwatches is None:
-            status = self._enter(cg.thread_context(threads).address, self._machine_words)
+            status = self._resume(threads, run)
             if status:
                 self._serve(status, threads, run, None)
             return outputs
@@ -144,6 +144,13 @@ class Workspace:
             registers[Register.STOPWATCHES] = 0
             self._held = [None] * len(self._held)
 
+    def _resume(self, threads: int, run: Run) -> int:
+        context = cg.thread_context(threads)
+        context.watch.should_stop = run.should_stop
+        if status := self._enter(context.address, self._machine_words):
+            context.watch.raise_interruption()
+        return status
+
     def _serve(self, status: int, threads: int, run: Run, stopwatches: Array | None) -> None:
         while status != Exit.DONE:
             if status == Exit.HOST:
@@ -159,7 +166,7 @@ class Workspace:
                 raise Missed if status == Exit.MISSED else KernelFault
             if run.should_stop is not None and run.should_stop():
                 raise Stopped
-            status = self._enter(cg.thread_context(threads).address, self._machine_words)
+            status = self._resume(threads, run)
 
     def _grow(self, number: int) -> None:
         growth, registers = self._plan.growths[number], self.registers
