@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from whynx._startup import collector_paused, sympy_deferred
+from whynx._startup import quick_imports
 from whynx.diagnostics import Diagnostic, Dimension, Element, Location
 from whynx.diagnostics.errors import (
     EngineError,
@@ -109,7 +109,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("whynx.tools.batch").run_batch
     if name in __all__:
         for module in _MODULES:
-            with collector_paused(), sympy_deferred():
+            with quick_imports():
                 found = getattr(importlib.import_module(f"whynx.api.{module}"), name, None)
             if found:
                 globals()[name] = found

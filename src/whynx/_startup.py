@@ -36,7 +36,17 @@ def collector_paused() -> Iterator[None]:
 
 
 @contextmanager
-def sympy_deferred() -> Iterator[None]:
+def quick_imports() -> Iterator[None]:
+    """What an import makes lives for ever, so it goes straight to the collector's oldest generation."""
+    with collector_paused(), _sympy_deferred():
+        yield
+        if not gc.get_freeze_count():  # what the caller froze must stay so
+            gc.freeze()
+            gc.unfreeze()
+
+
+@contextmanager
+def _sympy_deferred() -> Iterator[None]:
     """An onnx_ir that is first imported in here imports sympy at its first use, and works as ever.
 
     sympy takes longer to import than all else together, and serves only arithmetic on onnx_ir's own

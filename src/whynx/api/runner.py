@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from whynx.analysis.structure import graphs_of
 from whynx.api.options import GraphOptimizationLevel, SessionOptions
 from whynx.api.values import unboxed
 from whynx.diagnostics import EngineWarning, WhynxError
@@ -103,6 +104,6 @@ def _start_engine(model: ir.Model, options: SessionOptions, survey: Scope | None
 
 def may_draw(model: ir.Model) -> bool:
     """Whether a run's results can depend on its seed and number. In doubt, they can."""
-    kinds = {(node.domain, node.op_type) for node in model.graph.all_nodes()}
+    kinds = {(node.domain, node.op_type) for graph in graphs_of(model) for node in graph}
     known = definitions()
     return any(kind not in known or any(op.is_random for op in known[kind].values()) for kind in kinds)

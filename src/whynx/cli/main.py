@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import click
 
-from whynx._startup import collector_paused, sympy_deferred
+from whynx._startup import quick_imports
 from whynx.cli import commands
 from whynx.cli.feeds import with_sizes_to_try
 from whynx.cli.output import (
@@ -36,7 +36,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        with collector_paused(), sympy_deferred():
+        with quick_imports():
             command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 

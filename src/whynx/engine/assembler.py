@@ -12,6 +12,7 @@ from whynx.engine.machine import INSTRUCTION_WORDS, Exit, Op, Register
 from whynx.shapes import Array, Dim, Expr, Symbol, bounds, symbol, symbols_of
 from whynx.shapes.dims import Atom
 
+_LONG_SUM = 4
 _OPS = {"floordiv": Op.FLOORDIV, "min": Op.MIN, "max": Op.MAX, "select": Op.SELECT}
 
 
@@ -58,6 +59,14 @@ class Assembler:
     def bind(self, dim: Expr, register: int) -> None:
         assert isinstance(dim.atom, Symbol)
         self.symbols[dim.atom] = register
+
+    def abbreviated(self, size: Dim) -> Dim:
+        """A long sum as one symbol, so that whatever is built on it does not go through its terms again."""
+        if not isinstance(size, Expr) or len(size.terms) < _LONG_SUM:
+            return size
+        short = symbol("sum", 0)
+        self.bind(short, self.register(size))
+        return short
 
     def is_bound(self, dim: Dim) -> bool:
         return all(each in self.symbols for each in symbols_of(dim))

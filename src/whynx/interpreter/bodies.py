@@ -80,6 +80,7 @@ class Body:
         self.depth = depth
         self._steps: dict[ir.Node, Step] = {}
         self._subgraphs: dict[ir.Graph, Body] = {}
+        self._constants: dict[tuple[int, int | None], tuple[ir.Attr, Operator]] = {}
 
     def subgraph(self, graph: ir.Graph) -> Body:
         if graph not in self._subgraphs:
@@ -143,10 +144,18 @@ class Body:
     def _action(self, node: ir.Node) -> Operator | Body:
         function = self.model.functions.get(node.op_identifier()) if self.model.functions else None
         if function is None:
-            return instantiate(node, self.opset_of(node), self.attributes_of(node))
+            return self._operator(node, self.opset_of(node), self.attributes_of(node))
         defaults = {name: item for name, item in function.attributes.items() if item.value is not None}
         given = {attribute.name: attribute for attribute in self.attributes_of(node)}
         return self._nested(function.graph, {**self.opsets, **function.opset_imports}, defaults | given)
+
+    def _operator(self, node: ir.Node, opset: int | None, attributes: list[ir.Attr]) -> Operator:
+        """Half of an exported graph is the same few constants, which share one attribute object."""
+        if node.op_type != "Constant" or node.domain or len(attributes) != 1 or len(node.outputs) != 1:
+            return instantiate(node, opset, attributes)
+        if (key := (id(attributes[0]), opset)) not in self._constants:  # held, so that its id stays its own
+            self._constants[key] = attributes[0], instantiate(node, opset, attributes)
+        return self._constants[key][1]
 
     def _nested(self, graph: ir.Graph, opsets: Mapping[str, int], attributes: Mapping[str, ir.Attr]) -> Body:
         if self.depth >= limits.nesting:

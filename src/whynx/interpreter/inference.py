@@ -252,8 +252,10 @@ def _question(step: Step, operands: Sequence[Info | None]) -> Hashable:
     None where that is not cheap to spell.
     """
     action = step.action
-    if not operands or not isinstance(action, Operator) or action.uses_context:
+    if not isinstance(action, Operator) or action.uses_context:
         return None
+    if not operands:
+        return action
     parts: list[object] = [type(action), action.signature, len(step.outputs)]
     for attribute in attributes_in(step.node):
         if attribute.type not in _PLAIN_ATTRIBUTES or attribute.ref_attr_name is not None:

@@ -27,7 +27,7 @@ def concat(site: Site) -> Tensor:
         place = result.sliced(axis, start, part.dims[axis])
         if 0 not in part.dims:
             copy_into(site.builder, place, replace(part, dims=place.dims))
-        start = start + part.dims[axis]
+        start = site.builder.code.abbreviated(start + part.dims[axis])
     return result
 
 
