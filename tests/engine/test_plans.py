@@ -263,3 +263,14 @@ def test_an_empty_cache_and_a_filled_one_share_a_plan(axis):
     engine = engine_for(model)
     assert all(engine.run(feeds, None, Run()) for feeds in runs) and len(engine.plans) == 1
     check_plan(model, {"past": normal(2, 0, 4), "new": normal(2, 0, 4)})
+
+
+def test_a_cache_is_copied_in_runs_even_where_its_length_is_a_difference():
+    model = parse(
+        """g (float[b, 24, past, 8] cache, float[b, 24, total, 8] x, float[n] fresh) => (y) {
+            whole = Shape <start = 2, end = 3> (x) new = Shape(fresh) old = Sub(whole, new)
+            kept = Slice(cache, zero, old, two) y = Concat <axis = 2> (kept, x) }""",
+        zero=[0],
+        two=[2],
+    )
+    assert {kernel.static["inner"] for kernel in engine_for(model).plans[0].kernels} == {"contiguous"}

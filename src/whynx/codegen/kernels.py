@@ -23,7 +23,7 @@ class Specialised(Routine):
         return self._entry_point(context.address, (ctypes.c_int64 * len(words))(*words))
 
     @cached_property
-    def _entry_point(self) -> Callable[[int, object], int]:
+    def _entry_point(self) -> Callable[[object, object], int]:
         return entry_point(*load([self]))
 
 

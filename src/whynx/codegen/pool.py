@@ -29,7 +29,7 @@ _acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 )
 
 
-def entry_point(address: int) -> Callable[[int, object], int]:
+def entry_point(address: int) -> Callable[[object, object], int]:
     """Loaded code as `function(context.address, address_of_words) -> status`. It releases the GIL."""
     return _ENTRY_POINT(address)
 
@@ -84,7 +84,7 @@ class Context:
     def __init__(self, scratch: NDArray[np.uint8]) -> None:
         self._records = _records()
         self._scratch = scratch
-        self.address: int = self._records.ctypes.data
+        self.address = ctypes.c_void_p.from_param(self._records.ctypes.data)  # converted once, for every call
         self.threads = 1
         self.watch = Watch()
         self.polls = self.watch.polls()

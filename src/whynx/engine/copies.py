@@ -37,9 +37,9 @@ def copy_into(builder: Builder, destination: Tensor, source: Tensor) -> None:
 
 def _lengthen_innermost(loops: list[tuple[Dim, Shape]]) -> None:
     """Where both sides run on for only a few elements, as in a pixel shuffle, a long loop goes inside."""
-    running = [estimate(size) for size, steps in loops if 1 in steps]
+    running = [size for size, steps in loops if 1 in steps]
     long = [loop for loop in loops if estimate(loop[0]) >= _LONG]
-    if running and max(running) <= _SHORT and long:
+    if running and long and all(isinstance(size, int) and size <= _SHORT for size in running):
         loops.remove(long[-1])
         loops.append(long[-1])
 

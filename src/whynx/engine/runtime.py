@@ -50,6 +50,7 @@ class Program:
         for array, register in plan.constants:
             self.registers[register] = array.ctypes.data
         self._idle: list[Workspace] = []
+        self.give_back = self._idle.append
 
     def workspace(self, shapes: list[tuple[int, ...]]) -> Workspace | None:
         """A workspace for feeds of these shapes, or None where they miss a guard. Give it back after use."""
@@ -59,11 +60,8 @@ class Program:
             workspace = Workspace(self)
         if workspace.shapes == shapes or workspace.fit(shapes):
             return workspace
-        self._idle.append(workspace)
+        self.give_back(workspace)
         return None
-
-    def give_back(self, workspace: Workspace) -> None:
-        self._idle.append(workspace)
 
 
 class Workspace:
@@ -72,7 +70,7 @@ class Workspace:
     def __init__(self, program: Program) -> None:
         self._plan, self._enter = program.plan, program.enter
         block = program.registers.copy()
-        self._machine_words = (ctypes.c_int64 * 1)(block.ctypes.data)
+        self._machine_words = ctypes.byref(ctypes.c_int64(block.ctypes.data))
         self.registers = block.data.cast("B").cast("q")  # indexing a memoryview is far cheaper than an array
         self._words = np.empty(self._plan.widest_call, np.int64)
         self.registers[Register.WORDS] = self._words.ctypes.data
