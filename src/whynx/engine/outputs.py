@@ -32,9 +32,8 @@ class Recycler:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         count = math.prod(shape)
         block = self._free_block(count * dtype.itemsize)
-        flat = np.frombuffer(
-            block.data, dtype, count
-        )  # views of an array over a buffer keep that array alive
+        # Views of an array over a buffer keep that array alive.
+        flat = np.frombuffer(block.data, dtype, count)
         self._loans = [*self._loans, _Loan(block, weakref.ref(flat))][-_MOST_LOANS:]
         return flat.reshape(shape)
 

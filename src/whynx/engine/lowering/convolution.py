@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from whynx.codegen import aligned_empty, lanes
+from whynx.codegen import lanes
 from whynx.engine import images
 from whynx.engine.epilogues import take_epilogue
 from whynx.engine.images import Slide
 from whynx.engine.sites import Site, lowers
 from whynx.engine.tensors import Tensor, estimate
 from whynx.engine.values import Unsupported
+from whynx.formats.memory import aligned_copy
 from whynx.kernels.convolution import sparse, winograd
 from whynx.kernels.convolution.channelwise import fold_windows
 from whynx.kernels.convolution.direct import convolve
@@ -87,13 +88,10 @@ def convolution(site: Site) -> Tensor:
         return _channelwise(site, windows, inputs, flops)
 
     tile = convolution_tile(outputs)
-    form = (
-        winograd.convolve_3x3
-        if is_winograd
-        else sparse.convolve_sparse
-        if _suits_sparse(site, tile)
-        else convolve
-    )
+    if is_winograd:
+        form = winograd.convolve_3x3
+    else:
+        form = sparse.convolve_sparse if _suits_sparse(site, tile) else convolve
     packed = _packed(site, (groups, outputs, inputs, *window), tile)
     if merges:
         source, slides = _merged_lines(site, windows)
@@ -184,7 +182,7 @@ def _channelwise(site: Site, windows: Sequence[Window], group: int, flops: Dim) 
         weights = site.builder.weights.packed(
             [weight],
             "taps first",
-            lambda filters: _aligned_copy(filters.transpose(taps_first)),
+            lambda filters: aligned_copy(filters.transpose(taps_first)),
             lambda packed, _: np.ascontiguousarray(np.moveaxis(packed, (-1, -2), (0, 1))),
         )
     image = source, images.padding(site, channels), images.slides_over(source, windows)
@@ -229,9 +227,3 @@ def _pointwise_after(site: Site, between: Epilogue) -> Site | None:
         if is_pointwise and after.operator.group == 1 and gains and weights.shape[1] <= BAND_FLOATS
         else None
     )
-
-
-def _aligned_copy(array: Array) -> Array:
-    copy = aligned_empty(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
