@@ -12,10 +12,10 @@ from textwrap import shorten
 from typing import Any
 
 from benchmarks.agreement import distance
-from benchmarks.child import median_seconds, new_process, wait_until_idle
+from benchmarks.child import in_new_process, median_seconds, new_process, wait_until_idle
 from benchmarks.models import Case
 from benchmarks.models.case import load_feeds
-from benchmarks.runtimes import INTERPRETER, OURS, REFERENCE, RUNTIMES
+from benchmarks.runtimes import INTERPRETER, OURS, REFERENCE, RUNTIMES, UNSATURATED
 
 ROUNDS = 11
 _PEER_ALLOWANCE = 2  # times the case's tolerance, so that a near miss does not spare whynx a rival
@@ -46,9 +46,13 @@ def contest(case: Case, runtimes: Sequence[str], threads: int, seconds: float) -
         processes = {name: stack.enter_context(new_process()) for name in runtimes}
         answers = {name: processes[name].submit(_load, name, model, feeds, threads) for name in runtimes}
         expected = answers[REFERENCE].result()
+        # Peers that saturate are still timed, as their users would run them. whynx owes the exact sums.
+        exact = in_new_process(_load, UNSATURATED, model, feeds, threads) if case.saturates else expected
         for name, entry in entries.items():
-            allowance = 1 if name in (OURS, INTERPRETER) else _PEER_ALLOWANCE
-            _judge(entry, answers[name], expected, allowance * case.tolerance)
+            if name in (OURS, INTERPRETER):
+                _judge(entry, answers[name], exact, case.tolerance)
+            else:
+                _judge(entry, answers[name], expected, _PEER_ALLOWANCE * case.tolerance)
 
         order = [name for name in runtimes if not entries[name].problem]
         for _ in range(ROUNDS):

@@ -16,16 +16,19 @@ OURS = "whynx"
 PRIVATE = "whynx-uncached"
 INTERPRETER = "interpreter"
 REFERENCE = "onnxruntime"
+UNSATURATED = "onnxruntime-unsaturated"
 PEERS = (REFERENCE, "openvino")
 OURS_BFLOAT16, OPENVINO_AS_IT_COMES = "whynx-bfloat16", "openvino-default"
 
 
-def _session(package: str, level: str, model: Path, threads: int, **own: str) -> Run:
+def _session(package: str, level: str, model: Path, threads: int, *, flag: str = "", **own: str) -> Run:
     library = import_module(package)
     options = library.SessionOptions(**own)
     options.intra_op_num_threads = threads
     options.graph_optimization_level = getattr(library.GraphOptimizationLevel, level)
     options.log_severity_level = 4  # an error is raised, and need not be logged too
+    if flag:
+        options.add_session_config_entry(flag, "1")
     session = library.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
     return partial(session.run, None)
 
@@ -59,6 +62,7 @@ RUNTIMES: dict[str, Callable[[Path, int], Run]] = {
     PRIVATE: _uncached,
     INTERPRETER: partial(_session, "whynx", "ORT_DISABLE_ALL"),
     REFERENCE: partial(_session, "onnxruntime", "ORT_ENABLE_ALL"),
+    UNSATURATED: partial(_session, "onnxruntime", "ORT_ENABLE_ALL", flag="session.x64quantprecision"),
     "openvino": _openvino,
     OURS_BFLOAT16: partial(_session, "whynx", "ORT_ENABLE_ALL", precision="bfloat16"),
     OPENVINO_AS_IT_COMES: partial(_openvino, is_exact=False),

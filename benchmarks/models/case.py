@@ -72,6 +72,7 @@ class Case:
     make_feeds: Callable[[], Feeds]
     role: Role = Role.MEAN
     tolerance: float = FLOAT32_TOLERANCE  # as a share of each output's largest magnitude
+    saturates: bool = False  # the peers' int8 sums do, on x86 without VNNI
 
     def path(self) -> Path:
         return self.model.path()

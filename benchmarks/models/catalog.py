@@ -117,7 +117,7 @@ def _both_int8_forms(family: str, source: Model) -> list[Case]:
     models = [
         Model(name, Recipe("optimized.to_static_int8", source=source, form=forms[name])) for name in forms
     ]
-    return [Case(model.name, model, _PIXELS, Role.EXTRA, INT8_TOLERANCE) for model in models]
+    return [Case(model.name, model, _PIXELS, Role.EXTRA, INT8_TOLERANCE, saturates=True) for model in models]
 
 
 MINILM = _downloaded("minilm", MINILM_REPOSITORY, "onnx/model.onnx")

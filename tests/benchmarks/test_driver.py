@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+import onnx
 import pytest
 
 from benchmarks.contest import ROUNDS, contest
 from benchmarks.models import CASES
-from benchmarks.models.case import cached
+from benchmarks.models.case import Case, Model, cached
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +70,21 @@ def test_runtime_outside_the_tolerance_is_not_timed():
 
     assert entry.seconds == []
     assert "differs" in entry.problem
+
+
+def test_exact_int8_sums_are_timed_even_where_the_peer_saturates():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]>
+        g (uint8[1, 4] x) => (int32[1, 1] y) <int8[4, 1] w = {127, 127, 127, 127}>
+        { y = MatMulInteger(x, w) }"""
+    )
+    feeds = {"x": np.full((1, 4), 255, np.uint8)}
+    case = Case("pairs", Model("pairs", lambda path: onnx.save(model, path)), lambda: feeds, saturates=True)
+
+    entries = contest(case, ["onnxruntime", "whynx"], threads=1, seconds=0)
+
+    assert [len(entry.seconds) for entry in entries.values()] == [ROUNDS, ROUNDS]
+    assert entries["whynx"].distance == 0
 
 
 def test_unknown_name_is_a_usage_error():

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.agreement import distance
 from benchmarks.models import CASES
-from benchmarks.runtimes import REFERENCE, RUNTIMES
+from benchmarks.runtimes import REFERENCE, RUNTIMES, UNSATURATED
 
 pytestmark = pytest.mark.slow
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_real_model_matches_onnxruntime(name, runtime):
     case = CASES[name]
-    expected = RUNTIMES[REFERENCE](case.path(), 2)(case.feeds())
+    expected = RUNTIMES[UNSATURATED if case.saturates else REFERENCE](case.path(), 2)(case.feeds())
 
     actual = RUNTIMES[runtime](case.path(), 2)(case.feeds())
 
