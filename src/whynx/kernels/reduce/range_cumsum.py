@@ -44,9 +44,9 @@ def running_total(
     def steps() -> Iterator[Value]:
         return (length - 1 - step if reverse else step for step in loop(length))
 
-    def add(before: Value, at: Value, count: Value | None = None) -> Value:
-        total = OPERATIONS[combine].emit(before, x.load(at, lanes=before.lanes, count=count))
-        out.store(at, before if exclusive else total, count=count)
+    def add(before: Value, at: Value) -> Value:
+        total = OPERATIONS[combine].emit(before, x.load(at, lanes=before.lanes))
+        out.store(at, before if exclusive else total)
         return total
 
     with cg.when(inner == 1):  # several rows side by side, since one would wait for each sum
@@ -65,17 +65,19 @@ def running_total(
             for number in loop(start, stop):
                 block, strip = cg.divide_toward_zero(number, strips.pieces)
                 column, width = strips[strip]
-                origin, empty = block * length * inner + column, cg.splat(identity, lanes)
-                with cg.when(width <= lanes):
-                    total = cg.Variable(empty)
-                    for step in steps():
-                        total.value = add(total.value, origin + step * inner, width)
-                with cg.otherwise():
+                origin = block * length * inner + column
+                # A strip's last vector overlaps the one before, since AVX2's masked store is slow.
+                for size in (1 << power for power in range(lanes.bit_length())):
+                    with cg.when((size < width) & (width <= 2 * size)):
+                        pair = [cg.Variable(cg.splat(identity, size)) for _ in range(2)]
+                        for step in steps():
+                            for total, j in zip(pair, (0, width - size)):
+                                total.value = add(total.value, origin + step * inner + j)
+                with cg.when(width > 2 * lanes):
                     totals = cg.scratch(scalar.computed_as, _WIDEST_STRIP)
                     for j in loop(0, width, lanes):
-                        totals.store(j, empty)
+                        totals.store(j, cg.splat(identity, lanes))
                     for step in steps():
-                        for j, count in vectors(width, lanes):
-                            totals.store(
-                                j, add(totals.load(j, lanes=lanes), origin + step * inner + j, count)
-                            )
+                        for j, rest in vectors(width, lanes):
+                            at = origin + step * inner + (j if rest is None else width - lanes)
+                            totals.store(j, add(totals.load(j, lanes=lanes), at))
