@@ -17,7 +17,6 @@ from whynx.kernels.loops import vectors
 DenseLines: TypeAlias = Literal["rows", "columns"]
 
 MOST_SUMS = 16 << 10
-_STEPS = 8  # rows that stream side by side
 _COLUMNS = 4
 _SHORTEST_DOT = 16  # vectors; a shorter one does not repay adding up its lanes
 
@@ -41,18 +40,25 @@ def add_rows(a: Matrix, b: Matrix, sums: Floats, rows: Int, depth: Int, columns:
     for at in loop(0, size, cg.lanes()):
         for each in (sums, run):
             each.store(at, cg.zeros())
-    wide = cg.target().registers // 16 * cg.lanes()
+    # Rows that stream side by side, two vectors of each, in half of the registers.
+    steps, wide = cg.target().registers // 4, 2 * cg.lanes()
     whole = columns & -wide
     for first in loop(0, depth, RUN):
         stop = cg.smaller(first + RUN, depth)
-        for k in loop(first, stop & -_STEPS, _STEPS):
-            for column in loop(0, whole, wide):
-                lines = [b.moved(k + step, 0).data + column for step in range(_STEPS)]
-                _add_steps(
-                    a, k, [line.load(lanes=wide) for line in lines], run + _place(0, column, rows), rows
-                )
+        for k in loop(first, stop & -steps, steps):
+            with cg.when(rows == 1):  # its factors stay in registers
+                factors = [a.moved(0, k + step).data[0] for step in range(steps)]
+                for column in loop(0, whole, wide):
+                    total = run.load(column, lanes=wide)
+                    for step, factor in enumerate(factors):
+                        total = cg.fma(factor, b.moved(k + step, 0).data.load(column, lanes=wide), total)
+                    run.store(column, total)
+            with cg.otherwise():
+                for column in loop(0, whole, wide):
+                    lines = [b.moved(k + step, 0).data.load(column, lanes=wide) for step in range(steps)]
+                    _add_steps(a, k, lines, run + _place(0, column, rows), rows)
         for k in loop(first, stop):
-            for column in loop(cg.select(k < stop & -_STEPS, whole, 0), columns, cg.lanes()):
+            for column in loop(cg.select(k < stop & -steps, whole, 0), columns, cg.lanes()):
                 line = b.moved(k, 0).data.load(column, count=columns - column)
                 _add_steps(a, k, [line], run + _place(0, column, rows), rows)
         for at in loop(0, size, cg.lanes()):
