@@ -20,19 +20,19 @@ _SEEDS = 64
 @kernel
 def _only_products(seeds: Pointer, tasks: Int, steps: Int, *, micro: MicroKernel) -> None:
     """A tile whose factors never leave their registers."""
-    words, lanes, (rows, vectors) = seeds.of(micro.sums), cg.lanes(), micro.tile
+    words, (rows, vectors) = seeds.of(micro.sums), micro.tile
     for task in cg.parallel(tasks):
         sums = cg.Registers(rows, vectors, lambda i, j: words.load(i * vectors + j))
-        word, weights = (
-            words[0],
-            seeds.of(micro.sums if micro.takes_two_rows else micro.word).load(lanes=lanes),
-        )
+        weights = seeds.of(cg.SIGNED[micro.left.size] if micro.left.is_integer else micro.sums).load()
         for _ in loop(steps, unroll=4):
-            if not micro.takes_two_rows:
-                micro.add_outer_product(sums, [word] * rows, [weights] * vectors)
-                continue
             for cell in sums:
-                sums[cell] = cg.matrix_products(sums[cell], weights.view(micro.left), weights.view(cg.i8))
+                # Each sum is also a factor, or LLVM would multiply once and only add in the loop.
+                left = sums[cell].view(micro.left)
+                if micro.takes_two_rows:
+                    sums[cell] = cg.matrix_products(sums[cell], left, weights)
+                else:
+                    right = weights if micro.left.is_integer else weights.view(micro.left)
+                    sums[cell] = cg.dot_products(sums[cell], left, right, narrow=micro.narrow)
         words[_SEEDS + task] = cg.sum_lanes(reduce(operator.add, (sums[cell] for cell in sums)))
 
 
@@ -59,14 +59,16 @@ def _best_seconds(run: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
+def _fastest_micro_kernel(multiplies: str) -> MicroKernel:
+    if multiplies == "int8":
+        group = 8 if cg.has_matrix_products() else None
+        return integer_micro_kernel(cg.dot_operand(narrow=True), narrow=True, group=group)
+    return float_micro_kernel(cg.bf16 if multiplies == "bfloat16" else cg.f32)
+
+
 def peak_flops(threads: int = 1, multiplies: str = "float32") -> float:
     """Operations a second in float32, bfloat16 or int8, when there is nothing to do but multiply and add."""
-    if multiplies == "int8":
-        micro = integer_micro_kernel(
-            cg.dot_operand(narrow=True), narrow=True, group=8 if cg.has_matrix_products() else None
-        )
-    else:
-        micro = float_micro_kernel(cg.bf16 if multiplies == "bfloat16" else cg.f32)
+    micro = _fastest_micro_kernel(multiplies)
     steps, only_products = 200_000, _only_products.specialise(micro=micro)
     seeds = np.zeros(_SEEDS + threads, np.float32)
     seconds = _best_seconds(lambda: only_products(seeds, threads, steps, threads=threads), 50)
