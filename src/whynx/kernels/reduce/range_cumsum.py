@@ -71,8 +71,8 @@ def running_total(
                     with cg.when((size < width) & (width <= 2 * size)):
                         pair = [cg.Variable(cg.splat(identity, size)) for _ in range(2)]
                         for step in steps():
-                            for total, j in zip(pair, (0, width - size)):
-                                total.value = add(total.value, origin + step * inner + j)
+                            for total, first in zip(pair, (origin, origin + width - size)):
+                                total.value = add(total.value, first + step * inner)
                 with cg.when(width > 2 * lanes):
                     totals = cg.scratch(scalar.computed_as, _WIDEST_STRIP)
                     for j in loop(0, width, lanes):
