@@ -20,6 +20,7 @@ from whynx.runtime.cpu import family_spec
         ("neon", "float32", "fmla"),
         ("dotprod", "int8", "sdot"),
         ("i8mm", "int8", "mmla"),
+        ("i8mm", "bfloat16", "bfdot"),
     ],
 )
 def test_the_loop_of_a_peak_does_the_multiplications_that_it_counts(family, multiplies, instruction):
