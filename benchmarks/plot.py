@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from html import escape
 
 from benchmarks.report import Table
@@ -44,7 +45,7 @@ def _panel(table: Table, left: int, bottom: int, low: int, high: int) -> list[st
     parts = [_text(left + _PANEL / 2, _TOP - 14, table.title, "middle")]
     for tick in (2.0**power for power in range(low, high + 1)):
         parts.append(f'<path d="M{x(tick)} {_TOP}V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
-        parts.append(_text(x(tick), bottom + 15, f"{tick:.3g}×", "middle"))
+        parts.append(_text(x(tick), bottom + 15, f"{Fraction(tick)}×", "middle"))
     for row, record in enumerate(table.records):
         y, speedup = _TOP + _ROW * row + _ROW // 2, record["speedup"]
         if OURS in speedup:
