@@ -12,6 +12,7 @@ import pytest
 from benchmarks.contest import ROUNDS, contest
 from benchmarks.models import CASES
 from benchmarks.models.case import Case, Model, cached
+from tests.support.graphs import parse
 
 
 @pytest.fixture(autouse=True)
@@ -73,11 +74,8 @@ def test_runtime_outside_the_tolerance_is_not_timed():
 
 
 def test_exact_int8_sums_are_timed_even_where_the_peer_saturates():
-    model = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["" : 17]>
-        g (uint8[1, 4] x) => (int32[1, 1] y) <int8[4, 1] w = {127, 127, 127, 127}>
-        { y = MatMulInteger(x, w) }"""
-    )
+    weights = np.full((4, 1), 127, np.int8)
+    model = parse("g (uint8[1, 4] x) => (int32[1, 1] y) { y = MatMulInteger(x, w) }", w=weights)
     feeds = {"x": np.full((1, 4), 255, np.uint8)}
     case = Case("pairs", Model("pairs", lambda path: onnx.save(model, path)), lambda: feeds, saturates=True)
 

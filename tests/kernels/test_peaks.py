@@ -1,9 +1,7 @@
-import re
-
 import pytest
 
 import whynx.codegen as cg
-from tests.support.kernels import spills_in_hottest_block
+from tests.support.kernels import basic_blocks, spills_in_hottest_block
 from whynx.kernels.peaks import _fastest_micro_kernel, _only_products
 from whynx.runtime.cpu import family_spec
 
@@ -28,7 +26,7 @@ def test_the_loop_of_a_peak_does_the_multiplications_that_it_counts(family, mult
         micro = _fastest_micro_kernel(multiplies)
         routine = _only_products.specialise(micro=micro)
 
-    most = max(block.count(instruction) for block in re.split(r"\n\.LBB", cg.assembly(routine)))
+    most = max(block.count(instruction) for block in basic_blocks(routine))
 
     assert most >= micro.tile.rows * micro.tile.vectors
     assert spills_in_hottest_block(routine) == 0

@@ -102,10 +102,14 @@ _PRODUCTS = re.compile(r"vfn?madd|vpdp|vpmadd|vdpbf16|bfdot|fmla|[su]dot|[su]mla
 _VECTOR_ON_STACK = re.compile(r"%[yz]mm\d+, -?\d*\(%rsp\)|\(%rsp\)\S*, %[yz]mm|\bq\d+, \[(sp|x29)")
 
 
+def basic_blocks(routine):
+    return re.split(r"\n\.LBB", cg.assembly(routine))
+
+
 def spills_in_hottest_block(routine):
     """How often the block with the most multiplications moves a vector to or from the stack."""
-    blocks = re.split(r"\n\.LBB", cg.assembly(routine))
-    return len(_VECTOR_ON_STACK.findall(max(blocks, key=lambda block: len(_PRODUCTS.findall(block)))))
+    hottest = max(basic_blocks(routine), key=lambda block: len(_PRODUCTS.findall(block)))
+    return len(_VECTOR_ON_STACK.findall(hottest))
 
 
 _checked = set()
